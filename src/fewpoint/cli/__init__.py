@@ -1,0 +1,45 @@
+"""The command line: parse, call, print. Commands import what they need when they run, so `--help` is instant."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from fewpoint.cli import scans, terminal
+from fewpoint.errors import FewpointError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"fewpoint {version('fewpoint')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    """Label a few spots of a point cloud, and get all of it labelled. Start with: fewpoint demo"""
+
+
+for _command in (scans.demo, scans.segment, scans.fit, scans.score, scans.info):
+    app.command()(_command)
+
+
+def main() -> None:
+    # As an exception, a request to stop lets half-written files be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        with terminal.reporting():
+            app(prog_name="fewpoint")
+    except FewpointError as error:
+        terminal.say(f"error: {error}")
+        sys.exit(1)
+    except MemoryError:
+        terminal.say("error: this machine has too little memory for that job")
+        sys.exit(1)

@@ -1,0 +1,44 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fewpoint.errors import InputError
+
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that exist.")]
+Field = Annotated[str, Option(metavar="NAME", help="The field that holds the labels.")]
+Unlabelled = Annotated[str | None, Option(metavar="CODES", help="The codes that mean no class, as in 0,1; or none.")]
+Method = Annotated[
+    str | None,
+    Option(metavar="NAME", help="tfs3d (the default), taylorseg-nn, seg-nn or point-nn.", show_default=False),
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting of the method. Repeatable.")
+]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Fixes every random draw.")]
+Threads = Annotated[int | None, Option(min=1, metavar="N", help="Threads to use; one a core by default.")]
+Preview = Annotated[Path | None, Option(metavar="FILE.png", help="Also draw the result.")]
+
+
+def parse_codes(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    try:
+        return [] if text.strip().lower() == "none" else [int(code) for code in text.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"--unlabelled takes codes, as in 0,1, or the word none; not {text!r}") from None
+
+
+def parse_pairs(option: str, pairs: list[str] | None) -> list[tuple[str, str]]:
+    parts = [pair.partition("=") for pair in pairs or []]
+    for name, _, value in parts:
+        if not name.strip() or not value:
+            raise InputError(f"{option} takes a name, = and a value; not {name + _ + value!r}")
+    return [(name.strip(), value) for name, _, value in parts]
+
+
+def parse_settings(pairs: list[str] | None) -> dict[str, str]:
+    return {name.replace("-", "_"): value for name, value in parse_pairs("--set", pairs)}

@@ -1,0 +1,141 @@
+"""A point cloud: coordinates and named fields."""
+
+import copy
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fewpoint.errors import InputError
+
+COLOUR = ("red", "green", "blue")
+LABELS = "classification"
+UNLABELLED = -1
+
+_SYNONYMS = {
+    **{name: band for band in COLOUR for name in (band[0], f"diffuse{band}", f"color{band}")},
+    **dict.fromkeys(("class", "label", "labels", "classid", "classname"), LABELS),
+}
+
+
+def spelling(name: str) -> str:
+    """What is left of a field's name without each program's habits: `scalar_Return_Number` gives `returnnumber`."""
+    return re.sub(r"^scalar(?=.)", "", re.sub(r"[\W_]", "", name.lower()))
+
+
+class Cloud:
+    """n points, with `xyz` as n x 3 float64 and `fields` as a dict of arrays that have a row a point.
+
+    `Cloud(xyz, rgb=..., intensity=...)` wraps arrays. Colour may run to 1, 255 or 65,535.
+    """
+
+    def __init__(self, xyz: ArrayLike, rgb: ArrayLike | None = None, **fields: ArrayLike) -> None:
+        self.xyz = np.ascontiguousarray(_three_columns("xyz", xyz), np.float64)
+        self.fields: dict[str, np.ndarray] = {}
+        self.source: Any = None  # what the file's format needs to write the points back as they came
+        if rgb is not None:
+            self.update(dict(zip(COLOUR, _three_columns("rgb", rgb).T, strict=True)))
+        self.update(fields)
+
+    def __len__(self) -> int:
+        return len(self.xyz)
+
+    def __repr__(self) -> str:
+        return f"Cloud({len(self):,} points; {', '.join(['xyz', *self.fields])})"
+
+    def __contains__(self, name: str) -> bool:
+        return self.find(name) is not None
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if (found := self.find(name)) is None:
+            raise InputError(f"no field named {name!r}; the fields are {', '.join(['x, y, z', *self.fields])}")
+        return self.fields[found]
+
+    def find(self, name: str) -> str | None:
+        """This cloud's own name for a field, whatever its letter case, punctuation or usual synonym."""
+        if name in self.fields:
+            return name
+        wanted = spelling(name)
+        same = [own for own in self.fields if spelling(own) == wanted]
+        return next(iter(same or [own for own in self.fields if _SYNONYMS.get(spelling(own)) == wanted]), None)
+
+    @property
+    def rgb(self) -> np.ndarray | None:
+        """n x 3 as stored, or None."""
+        return np.stack([self[band] for band in COLOUR], axis=1) if all(band in self for band in COLOUR) else None
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        return self.fields.get(self.find(LABELS) or LABELS)
+
+    def colour(self) -> np.ndarray | None:
+        """n x 3 float32 in [0, 1], or None where there is no colour or all points have the same."""
+        if not all(band in self for band in COLOUR) or not any(varies(self[band]) for band in COLOUR):
+            return None
+        rgb = np.nan_to_num(np.stack([self[band] for band in COLOUR], axis=1, dtype=np.float32), copy=False)
+        return rgb / np.float32(colour_depth(rgb.max()))
+
+    def finite(self) -> np.ndarray:
+        """Which points have a position."""
+        known = np.isfinite(self.xyz)
+        return np.ones(len(self), bool) if known.all() else known.all(axis=1)
+
+    def update(self, fields: Mapping[str, ArrayLike]) -> None:
+        """Add or replace fields, in place."""
+        for name, values in fields.items():
+            array = np.asarray(values)
+            if array.shape[:1] != (len(self),):
+                raise InputError(f"{name} has {len(array) if array.ndim else 1:,} values for {len(self):,} points")
+            self.fields[name] = array
+
+    def with_field(self, name: str, values: ArrayLike) -> "Cloud":
+        """A cloud that shares everything with this one but that field."""
+        other = copy.copy(self)
+        other.fields = dict(self.fields)
+        other.update({self.find(name) or name: values})
+        return other
+
+    def with_labels(self, labels: ArrayLike, field: str = LABELS) -> "Cloud":
+        return self.with_field(field, as_labels(labels, len(self)))
+
+    def select(self, points: ArrayLike | slice) -> "Cloud":
+        """The points that a mask, a slice or indices pick."""
+        picked = points if isinstance(points, slice) else np.asarray(points)
+        other = copy.copy(self)
+        other.xyz = np.ascontiguousarray(self.xyz[picked])
+        other.fields = {name: values[picked] for name, values in self.fields.items()}
+        other.source = None if self.source is None else self.source.select(picked)
+        return other
+
+
+def varies(values: np.ndarray) -> bool:
+    """Whether a field holds two different numbers."""
+    return len(values) > 0 and bool(np.fmin.reduce(values, axis=None) < np.fmax.reduce(values, axis=None))
+
+
+def colour_depth(brightest: float) -> int:
+    """The value of white, for colour whose highest value is given. LAS files often hold 8 bits in their 16."""
+    return 1 if brightest <= 1 else 255 if brightest <= 255 else 65535
+
+
+def as_labels(values: ArrayLike, count: int) -> np.ndarray:
+    """One integer a point. Whole numbers stored as floats are taken, and NaN among them is unlabelled."""
+    labels = np.asarray(values)
+    if labels.shape != (count,):
+        raise InputError(f"labels must be one a point: there are {labels.size:,} for {count:,} points")
+    if labels.dtype.kind == "f":
+        labels = np.where(np.isnan(labels), UNLABELLED, labels)
+        if (odd := (labels != np.rint(labels)) | (np.abs(labels) > 2**53)).any():
+            raise InputError(f"labels must be whole numbers, and one is {labels[odd][0]:g}")
+    elif labels.dtype.kind not in "iub":
+        raise InputError(f"labels must be whole numbers, not {labels.dtype}")
+    return labels.astype(np.int64, copy=False)
+
+
+def _three_columns(name: str, values: ArrayLike) -> np.ndarray:
+    array = np.asarray(values)
+    if array.ndim != 2 or array.shape[1] != 3 or array.dtype.kind not in "iuf":
+        raise InputError(f"{name} must be n x 3 numbers, not {array.dtype} of shape {array.shape}")
+    return array

@@ -1,0 +1,61 @@
+"""Writing files so that each appears whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from fewpoint.errors import FileError, blaming
+
+PathLike = str | os.PathLike[str]
+
+
+def check_readable(path: Path) -> None:
+    with blaming(path), path.open("rb") as stream:
+        if not stream.read(1):
+            raise FileError(path, "the file is empty")
+
+
+def check_writable(path: Path, overwrite: bool) -> None:
+    """Raise now what `writing` would raise after the work is done."""
+    with blaming(path):
+        _check_free(path, overwrite)
+        probe = _partial_name(path)
+        probe.touch(exist_ok=False)
+        probe.unlink()
+
+
+@contextmanager
+def writing(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
+    """A stream whose contents take the name `path` only if the block ends without an error."""
+    with blaming(path):
+        _check_free(path, overwrite)
+        target = path.resolve()  # a link keeps pointing at its file
+        partial = _partial_name(target)
+        stream = partial.open("x+b")
+        try:
+            with stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            _check_free(path, overwrite)
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _check_free(path: Path, overwrite: bool) -> None:
+    if path.exists() and not path.is_file():
+        raise FileError(path, "is a folder or a device, not a file")
+    if path.exists() and not overwrite:
+        raise FileError(path, "already exists; pass --overwrite (overwrite=True in Python) to replace it")
+    if not path.parent.is_dir():
+        raise FileError(path, f"there is no folder {path.parent}")
+
+
+def _partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part")

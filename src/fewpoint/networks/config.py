@@ -1,0 +1,70 @@
+"""A network is a frozen config. The papers' networks are presets, and their ablations are fields."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fewpoint.errors import InputError
+from fewpoint.ops import MAX_NEIGHBOURS
+
+MAX_CHANNELS = 8192
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    rule: Literal["modulated", "low", "taylor"]
+    d: int  # frequencies an axis at level 0
+    beta: float = 30  # the highest of them
+    k: int  # neighbours of a centre
+    k_up: int  # coarse points that the decoder averages
+    levels: int = 3
+    colour: bool = True
+    colour_at_level0: bool
+    frequencies: Literal["gaussian", "laplacian", "uniform", "log-linear"] = "gaussian"
+    spread: float  # of the level frequencies
+    local_encoding: Literal["none", "add", "multiply", "both"] = "both"  # the modulated rule only
+    colour_term: Literal["released", "paper"] = "released"  # (x + Ep) Ec or (x + Ec) Ec; the modulated rule only
+    distance_power: float = 2  # the decoder's weights are 1 / distance ** this
+    unit_weight: float  # of the branch on positions scaled to the unit cube; 0 leaves a branch out
+    xyz_weight: float
+    gamma: float
+    floor: float = 3e-8  # the least score of a background class
+
+    def __post_init__(self) -> None:
+        rules = {
+            "d and levels must be 1 or more": min(self.d, self.levels) >= 1,
+            f"6 d 2^levels must be at most {MAX_CHANNELS}": 6 * self.d * 2 ** min(self.levels, 20) <= MAX_CHANNELS,
+            f"k and k_up must be from 1 to {MAX_NEIGHBOURS}": all(0 < k <= MAX_NEIGHBOURS for k in (self.k, self.k_up)),
+            "beta, spread and gamma must be above 0": min(self.beta, self.spread, self.gamma) > 0,
+            "distance_power must be from 0 to 4": 0 <= self.distance_power <= 4,
+            "floor and the branch weights cannot be negative": min(self.floor, self.unit_weight, self.xyz_weight) >= 0,
+            "one branch needs a weight above 0": bool(self.branches),
+            "local_encoding and colour_term belong to the modulated rule": self.rule == "modulated"
+            or (self.local_encoding, self.colour_term) == ("both", "released"),
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise InputError(rule)
+
+    @property
+    def branches(self) -> dict[str, float]:
+        return {name: weight for name, weight in (("unit", self.unit_weight), ("xyz", self.xyz_weight)) if weight}
+
+    @property
+    def widths(self) -> list[int]:
+        """The channels of each level, from level 0."""
+        return [6 * self.d * 2**level for level in range(self.levels + 1)]
+
+
+_TFS3D = Network(
+    rule="modulated", d=15, k=8, k_up=8, colour_at_level0=False, spread=0.1, unit_weight=0.8, xyz_weight=0.2, gamma=400
+)
+_SEG_NN = Network(
+    rule="low", d=20, k=16, k_up=20, colour_at_level0=True, spread=1, unit_weight=1, xyz_weight=1, gamma=100
+)
+
+PRESETS = {
+    "tfs3d": _TFS3D,
+    "taylorseg-nn": replace(_SEG_NN, rule="taylor"),
+    "seg-nn": _SEG_NN,
+    "point-nn": replace(_TFS3D, colour=False, frequencies="log-linear"),
+}

@@ -1,0 +1,68 @@
+"""The operations that point networks are made of: one interface, with a backend behind it.
+
+Every array has blocks along its first axis. With B blocks, n points, m centres, k neighbours and C channels,
+positions are B x n x 3 and features B x n x C, in float32. No block's result depends on another block.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+Array = Any  # whatever the backend computes on: a NumPy array or a torch tensor
+
+MAX_NEIGHBOURS = 64
+
+
+class Edges(NamedTuple):
+    """One level's points, and the edges from its centres to their neighbours."""
+
+    position: Array  # B x n x 3
+    colour: Array | None  # B x n x 3
+    features: Array  # B x n x C/2
+    centres: Array  # B x m, indices of points
+    neighbours: Array  # B x m x k, indices of points
+
+
+class Stencil(NamedTuple):
+    """For each of n fine points, k coarse points and their weights."""
+
+    index: Array  # B x n x k
+    weight: Array  # B x n x k
+
+
+class Projection(NamedTuple):
+    """A C x C matrix W, laid out for h W with h = (concat(df, f[c]) + E1(dp) + E1(rgb)) / 3.
+
+    E1 holds six distinct values, so the rows of W that meet them fold into six. All three include the 1/3.
+    """
+
+    difference: Array  # (C/2 + 6) x C: the rows for df, then the folded rows
+    centre: Array  # (C/2 + 6) x C: the rows for f[c], then the folded rows
+    folded: Array  # 6 x C
+
+
+class Ops(Protocol):
+    def farthest_points(self, position: Array, count: int) -> Array:
+        """B x count indices: from point 0, each time the point farthest from those picked; the first wins a tie."""
+
+    def nearest(self, queries: Array, position: Array, k: int) -> tuple[Array, Array]:
+        """The indices and squared distances of each query's k nearest points, in no set order."""
+
+    def take(self, values: Array, index: Array) -> Array:
+        """Each block's rows at its own indices."""
+
+    def pool_modulated(self, edges: Edges, position_waves: Array, colour_waves: Array, form: Array) -> Array:
+        """max_j y + mean_j y, with y = (x, Ep, Ec) form (1, Ep, Ec)^T. Waves are C/6 frequencies; form is 3 x 3."""
+
+    def pool_projected(self, edges: Edges, projection: Projection, high: bool) -> Array:
+        """leaky(max_j (standardise(h W) + T)). T is the fixed high-order term if `high`, and otherwise 0."""
+
+    def gelu(self, values: Array) -> Array:
+        """The erf form."""
+
+    def interpolate(self, values: Array, stencil: Stencil, shift: Array, after: Array | None = None) -> Array:
+        """Each fine point's weighted sum of coarse rows, plus a B x 1 x 1 shift, following its row of `after`."""
+
+    def interpolation_moments(self, values: Array, stencil: Stencil) -> tuple[Array, Array]:
+        """The sum and the sum of squares of each row of `interpolate`, which need not be stored."""
+
+    def scatter(self, values: Array, stencil: Stencil, count: int) -> Array:
+        """The transpose of `interpolate`: B x n x C fine rows, spread over `count` coarse points."""

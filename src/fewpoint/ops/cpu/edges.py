@@ -1,0 +1,51 @@
+"""What the level rules share: the spread of differences along edges."""
+
+import math
+
+import numpy as np
+
+from fewpoint.ops.simd import WIDTH, kernel, load_some, splat, total
+
+
+def deviation(total: float, squares: float, count: int) -> float:
+    """The standard deviation of `count` numbers, from their sum and their sum of squares."""
+    return math.sqrt(max(squares - total * total / count, 0) / max(count - 1, 1))
+
+
+def difference_scale(values: np.ndarray, centres: np.ndarray, neighbours: np.ndarray) -> np.float32:
+    """1 / (std(values[j] - values[c]) + 1e-5), over one block's edges."""
+    return np.float32(1 / (deviation(*_moments(values, centres, neighbours), neighbours.size * values.shape[1]) + 1e-5))
+
+
+def scaled_differences(values: np.ndarray, centres: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """m x k x 3, for positions or colours."""
+    scale = difference_scale(values, centres, neighbours)
+    return _differences(values, centres, neighbours, scale, np.empty((*neighbours.shape, 3), np.float32))
+
+
+@kernel
+def _differences(
+    values: np.ndarray, centres: np.ndarray, neighbours: np.ndarray, scale: np.float32, out: np.ndarray
+) -> np.ndarray:
+    for row in range(len(centres)):
+        for edge in range(neighbours.shape[1]):
+            for axis in range(3):
+                out[row, edge, axis] = (values[neighbours[row, edge], axis] - values[centres[row], axis]) * scale
+    return out
+
+
+@kernel
+def _moments(values: np.ndarray, centres: np.ndarray, neighbours: np.ndarray) -> tuple[float, float]:
+    width = values.shape[1]
+    first = second = 0.0
+    for row in range(len(centres)):
+        sums, squares = splat(0), splat(0)
+        for start in range(0, width, WIDTH):
+            centre = load_some(values, (centres[row], start), width - start)
+            for edge in range(neighbours.shape[1]):
+                difference = load_some(values, (neighbours[row, edge], start), width - start) - centre
+                sums += difference
+                squares += difference * difference
+        first += total(sums)
+        second += total(squares)
+    return first, second

@@ -1,0 +1,84 @@
+"""Weighted sums of coarse rows, their moments and their transpose."""
+
+import numpy as np
+
+from fewpoint.ops import Stencil
+from fewpoint.ops.simd import WIDTH, kernel, load, load_some, splat, store, store_some, total
+
+# Channels are taken in strips, so that the strip of every coarse row stays in the second-level cache.
+_STRIP = 4 * WIDTH
+
+
+def interpolate(values: np.ndarray, stencil: Stencil, shift: np.ndarray, after: np.ndarray | None = None) -> np.ndarray:
+    lead = 0 if after is None else after.shape[2]
+    out = np.empty((*stencil.index.shape[:2], lead + values.shape[2]), np.float32)
+    if after is not None:
+        out[..., :lead] = after
+    _run(values, stencil, shift.ravel(), out)
+    return out
+
+
+def interpolation_moments(values: np.ndarray, stencil: Stencil) -> tuple[np.ndarray, np.ndarray]:
+    moments = _run(values, stencil, np.zeros(len(values), np.float32), np.empty((len(values), 0, 0), np.float32))
+    return moments[:, 0], moments[:, 1]
+
+
+def scatter(values: np.ndarray, stencil: Stencil, count: int) -> np.ndarray:
+    out = np.zeros((len(values), count, values.shape[2]), np.float32)
+    for block in zip(np.ascontiguousarray(values), *stencil, out, strict=True):
+        _scatter(*block)
+    return out
+
+
+def _run(values: np.ndarray, stencil: Stencil, shifts: np.ndarray, out: np.ndarray) -> np.ndarray:
+    moments = np.zeros((len(values), 2, stencil.index.shape[1]), np.float32)
+    spare = np.empty((values.shape[1] + 1) * _STRIP, np.float32)
+    # Loads that straddle two cache lines cost double.
+    strip = spare[-spare.ctypes.data % 64 // 4 :][: values.shape[1] * _STRIP].reshape(-1, _STRIP)
+    for block in zip(np.ascontiguousarray(values), *stencil, shifts, moments, out, strict=True):
+        _interpolate(strip, *block)
+    return moments
+
+
+@kernel
+def _interpolate(
+    strip: np.ndarray,
+    values: np.ndarray,
+    index: np.ndarray,
+    weight: np.ndarray,
+    shift: np.float32,
+    moments: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fills the last columns of `out` or, if that is empty, adds up the rows' moments."""
+    width = values.shape[1]
+    for start in range(0, width, _STRIP):
+        left = width - start
+        for point in range(len(values)):
+            for part in range(0, _STRIP, WIDTH):
+                store(strip, (point, part), load_some(values, (point, start + part), left - part))
+        for row in range(len(index)):
+            a = b = c = d = splat(shift)
+            for edge in range(index.shape[1]):
+                point, share = index[row, edge], weight[row, edge]
+                a += load(strip, (point, 0)) * share
+                b += load(strip, (point, WIDTH)) * share
+                c += load(strip, (point, 2 * WIDTH)) * share
+                d += load(strip, (point, 3 * WIDTH)) * share
+            if len(out):
+                column = out.shape[1] - left
+                store_some(out, (row, column), left, a)
+                store_some(out, (row, column + WIDTH), left - WIDTH, b)
+                store_some(out, (row, column + 2 * WIDTH), left - 2 * WIDTH, c)
+                store_some(out, (row, column + 3 * WIDTH), left - 3 * WIDTH, d)
+            else:
+                moments[0, row] += total(a + b + c + d)
+                moments[1, row] += total(a * a + b * b + c * c + d * d)
+
+
+@kernel
+def _scatter(values: np.ndarray, index: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(index)):
+        for edge in range(index.shape[1]):
+            for channel in range(values.shape[1]):
+                out[index[row, edge], channel] += weight[row, edge] * values[row, channel]

@@ -1,0 +1,216 @@
+"""Sixteen float32 lanes as one Numba value, so that kernels keep their working set in vector registers.
+
+LLVM maps the lanes to what the machine has: one AVX-512 register, two of AVX2 or four of NEON. Arithmetic and
+comparisons take lanes or numbers on either side. Everything here but `kernel` can only be called from a kernel.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import models, overload, register_model
+
+WIDTH = 16
+
+Lanes = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+intrinsic: Any = numba.extending.intrinsic  # its stubs count the typing context as an argument
+
+_FLOAT, _INT, _BIT = ir.FloatType(), ir.IntType(32), ir.IntType(1)
+_FLOATS, _INTS, _BITS = (ir.VectorType(element, WIDTH) for element in (_FLOAT, _INT, _BIT))
+_LANE_NUMBERS = ir.Constant(_INTS, list(range(WIDTH)))
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use and keep the result on disk. The GIL is released, and division follows NumPy."""
+    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+
+
+def inline(function: Function) -> Function:
+    """A helper that becomes part of each kernel that calls it."""
+    options = {"error_model": "numpy", "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))
+
+
+class _Vector(types.Type):
+    pass
+
+
+_lanes, _mask = _Vector("float32x16"), _Vector("boolx16")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, _FLOATS if vector == _lanes else _BITS)
+
+
+def _call(builder: Any, name: str, result: Any, arguments: list[Any], flags: tuple[str, ...] = ()) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, fastmath=flags)
+
+
+def _broadcast(builder: Any, value: Any) -> Any:
+    undefined = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
+    return builder.shuffle_vector(builder.insert_element(undefined, value, _INT(0)), undefined, _INTS(None))
+
+
+def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    if isinstance(kind, _Vector):
+        return value
+    return _broadcast(builder, context.cast(builder, value, kind, types.float32))
+
+
+def _lanewise(arity: int, emit: Callable[..., Any], result: Any = _lanes) -> Any:
+    """An intrinsic that widens its numbers to lanes and passes them to `emit(builder, ...)`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        return emit(builder, *(_widen(context, builder, *pair) for pair in zip(values, signature.args, strict=True)))
+
+    typers = {
+        1: lambda context, a: (result(a), codegen),
+        2: lambda context, a, b: (result(a, b), codegen),
+        3: lambda context, a, b, c: (result(a, b, c), codegen),
+    }
+    return intrinsic(typers[arity])
+
+
+def _define(operators: list[Any], emit: Callable[..., Any], result: Any = _lanes) -> None:
+    compute = _lanewise(2, emit, result)
+
+    def choose(a, b):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
+        return (lambda a, b: compute(a, b)) if isinstance(a, _Vector) or isinstance(b, _Vector) else None
+
+    for each in operators:
+        overload(each, jit_options={"forceinline": True})(choose)
+
+
+_FUSE = ("contract",)
+_LOG2_E = math.log2(math.e)
+_define([operator.add, operator.iadd], lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
+_define([operator.sub, operator.isub], lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
+_define([operator.mul, operator.imul], lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
+_define([operator.truediv, operator.itruediv], lambda builder, a, b: builder.fdiv(a, b))
+_define([operator.lt], lambda builder, a, b: builder.fcmp_ordered("<", a, b), _mask)
+_define([operator.le], lambda builder, a, b: builder.fcmp_ordered("<=", a, b), _mask)
+_define([operator.gt], lambda builder, a, b: builder.fcmp_ordered(">", a, b), _mask)
+_define([operator.ge], lambda builder, a, b: builder.fcmp_ordered(">=", a, b), _mask)
+
+splat = _lanewise(1, lambda builder, a: a)
+where = _lanewise(3, lambda builder, mask, a, b: builder.select(mask, a, b))
+maximum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+minimum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+absolute = _lanewise(1, lambda builder, a: _call(builder, "llvm.fabs.v16f32", _FLOATS, [a]))
+sqrt = _lanewise(1, lambda builder, a: _call(builder, "llvm.sqrt.v16f32", _FLOATS, [a]))
+rint = _lanewise(1, lambda builder, a: _call(builder, "llvm.rint.v16f32", _FLOATS, [a]))
+lane_numbers = _lanewise(1, lambda builder, first: builder.fadd(first, builder.sitofp(_LANE_NUMBERS, _FLOATS)))
+bits = _lanewise(
+    1, lambda builder, mask: builder.zext(builder.bitcast(mask, ir.IntType(WIDTH)), ir.IntType(64)), types.int64
+)
+total = _lanewise(
+    1,
+    lambda builder, a: _call(builder, "llvm.vector.reduce.fadd.v16f32", _FLOAT, [_FLOAT(-0.0), a], ("reassoc",)),
+    types.float32,
+)
+largest = _lanewise(
+    1, lambda builder, a: _call(builder, "llvm.vector.reduce.fmax.v16f32", _FLOAT, [a], ("nnan",)), types.float32
+)
+_power_of_two = _lanewise(
+    1,
+    lambda builder, a: builder.bitcast(
+        builder.shl(builder.add(builder.fptosi(a, _INTS), _INTS([127] * WIDTH)), _INTS([23] * WIDTH)), _FLOATS
+    ),
+)
+
+
+@intrinsic
+def lowest_bit(context: Any, word: Any) -> Any:
+    """The position of the lowest set bit of an int64 that is not 0."""
+    return types.int64(types.int64), lambda context, builder, signature, values: builder.cttz(values[0], _BIT(1))
+
+
+def _address(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+    array_type, index_type = signature.args[:2]
+    if array_type.dtype != types.float32 or array_type.layout != "C":
+        raise TypeError(f"lanes need a contiguous float32 array, not {array_type}")
+    array = context.make_array(array_type)(context, builder, values[0])
+    if isinstance(index_type, types.BaseTuple):
+        parts = list(zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True))
+    else:
+        parts = [(values[1], index_type)]
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
+    return builder.bitcast(cgutils.get_item_pointer(context, builder, array_type, array, index), _FLOATS.as_pointer())
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", _LANE_NUMBERS, _broadcast(builder, builder.trunc(count, _INT)))
+
+
+@intrinsic
+def load(context: Any, array: Any, index: Any) -> Any:
+    """The sixteen values that start at `array[index]`. Bounds are not checked."""
+    return _lanes(array, index), lambda *call: call[1].load(_address(*call), align=4)
+
+
+@intrinsic
+def store(context: Any, array: Any, index: Any, value: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> None:
+        builder.store(values[2], _address(context, builder, signature, values), align=4)
+
+    return types.none(array, index, _lanes), codegen
+
+
+@intrinsic
+def _load_masked(context: Any, array: Any, index: Any, count: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        address, mask = _address(context, builder, signature, values), _first_lanes(builder, values[2])
+        return _call(builder, "llvm.masked.load.v16f32.p0", _FLOATS, [address, _INT(4), mask, _FLOATS(None)])
+
+    return _lanes(array, index, types.int64), codegen
+
+
+@intrinsic
+def _store_masked(context: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> None:
+        address, mask = _address(context, builder, signature, values), _first_lanes(builder, values[2])
+        _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), [values[3], address, _INT(4), mask])
+
+    return types.none(array, index, types.int64, _lanes), codegen
+
+
+@inline
+def load_some(array: Any, index: Any, count: int) -> Lanes:
+    """`load`, with zeros after the first `count` lanes. Masks are slow on some machines, so only tails use them."""
+    return load(array, index) if count >= WIDTH else _load_masked(array, index, count)
+
+
+@inline
+def store_some(array: Any, index: Any, count: int, value: Lanes) -> None:
+    if count >= WIDTH:
+        store(array, index, value)
+    else:
+        _store_masked(array, index, count, value)
+
+
+@inline
+def sin_turns(turns: Lanes) -> Lanes:
+    """sin(2 pi turns), to 2e-6: an odd polynomial fitted over the whole period."""
+    x = turns - rint(turns)
+    s = x * x
+    tail = 81.5961374 + s * (-76.579674 + s * (41.2036821 - s * 12.2687614))
+    return x * (6.28318279 + s * (-41.3414193 + s * tail))
+
+
+@inline
+def exp(x: Lanes) -> Lanes:
+    """To a relative 1e-5, for x up to 88. Below -87 it stays at 1e-38."""
+    x = maximum(x, -87.0) * _LOG2_E
+    whole = rint(x)
+    f = x - whole
+    tail = 0.05550327 + f * (0.00967218 + f * 0.00134004)
+    return _power_of_two(whole) * (1.0 + f * (0.69314721 + f * (0.24022228 + f * tail)))

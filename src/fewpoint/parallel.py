@@ -1,0 +1,104 @@
+"""The one thread pool. Kernels release the GIL, and BLAS is held to one thread so that no two pools compete."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from fewpoint.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_threads: ContextVar[int] = ContextVar("threads", default=_CORES)
+
+# Freeing one large block makes glibc reuse smaller ones, where it would map fresh pages for each (see mallopt(3),
+# M_MMAP_THRESHOLD). Page faults otherwise take a third of a block's time, and threads queue for them.
+np.empty(31 << 20, np.uint8)
+
+
+class _SerialBlas:
+    """Counts its users, because the BLAS setting belongs to the process and callers may overlap."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limiter: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._limiter = _controller().limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limiter.restore_original_limits()
+
+
+_serial_blas = _SerialBlas()
+_controller = cache(ThreadpoolController)
+
+
+@cache
+def _pool(count: int) -> ThreadPoolExecutor:
+    # Work that is already on the pool runs its own parts in place, so it can never wait for a free thread.
+    return ThreadPoolExecutor(count, "fewpoint", initializer=_threads.set, initargs=(1,))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def thread_count() -> int:
+    return _threads.get()
+
+
+@contextmanager
+def threads(count: int | None = None) -> Iterator[None]:
+    """Run the enclosed work on `count` threads; None keeps the present number, at first one a core."""
+    if count is not None and count < 1:
+        raise InputError(f"threads must be 1 or more, not {count}")
+    token = _threads.set(count or _threads.get())
+    try:
+        with _serial_blas:
+            yield
+    finally:
+        _threads.reset(token)
+
+
+def imap(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, on the pool, in order, and only a few items ahead of the consumer."""
+    count = thread_count()
+    with _serial_blas:
+        if count == 1:
+            yield from map(function, items)
+            return
+        pending: deque[Future[Result]] = deque()
+        try:
+            for item in items:
+                pending.append(_pool(count).submit(function, item))
+                if len(pending) > 2 * count:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
+
+
+def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`imap` as a list. A single item stays on this thread, so that its own parts can use the pool."""
+    items = list(items)
+    return [function(items[0])] if len(items) == 1 else list(imap(function, items))

@@ -1,0 +1,94 @@
+"""What a scan holds, and how well it agrees with the truth. Both stream their files."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fewpoint import formats, metrics
+from fewpoint.cloud import COLOUR, Cloud, as_labels
+from fewpoint.errors import FileError, blaming
+from fewpoint.survey import rules
+
+_MOST_CODES = 1000
+
+
+def describe(path: Path, field: str) -> dict[str, Any]:
+    points, finite, corners, classes = 0, 0, [], Counter[int]()
+    for cloud in formats.chunks(path):
+        axes = cloud.xyz[cloud.finite()].T
+        points, finite = points + len(cloud), finite + axes.shape[1]
+        if axes.size:
+            corners += [[axis.min() for axis in axes], [axis.max() for axis in axes]]
+        with blaming(path):
+            classes += rules.count_codes(rules.stored_labels(cloud, field))
+    return {
+        "points": points,
+        "finite_points": finite,
+        "min": np.min(corners, axis=0).tolist() if corners else None,
+        "max": np.max(corners, axis=0).tolist() if corners else None,
+        "colour": all(band in cloud for band in COLOUR),
+        "fields": list(cloud.fields),
+        "classes": {code: count for code, count in sorted(classes.items()) if code >= 0},
+    }
+
+
+def score(result: Path, truth: Path, field: str, unlabelled: list[int] | None) -> dict[str, Any]:
+    """IoU of each class of the truth, over the points that have one there."""
+    pairs = Counter[tuple[int, int]]()
+    for got, expected in _side_by_side(result, truth):
+        scored, labels = rules.usable(expected), []
+        for path, cloud in ((truth, expected), (result, got)):
+            with blaming(path):
+                labels.append(as_labels(cloud[field], len(cloud))[scored])
+                if len(rules.count_codes(labels[-1])) > _MOST_CODES:
+                    raise FileError(path, f"{field} holds over {_MOST_CODES:,} different values, so it is no class")
+        for code in rules.count_codes(labels[0]):
+            pairs.update({(code, given): n for given, n in rules.count_codes(labels[1][labels[0] == code]).items()})
+    blank = set(unlabelled or ())
+    if unlabelled is None:  # a usual blank code is a class if the result gives it to a point that has another
+        blank = rules.blank_candidates(rules.is_las(expected)) - {given for code, given in pairs if code != given}
+    pairs = Counter({pair: count for pair, count in pairs.items() if pair[0] >= 0 and pair[0] not in blank})
+    if not pairs:
+        raise FileError(truth, "no point has a class to score against")
+    codes, true_codes = sorted({code for pair in pairs for code in pair}), sorted({code for code, _ in pairs})
+    matrix = np.array([[pairs[row, column] for column in codes] for row in codes])
+    by_class = dict(zip(codes, metrics.iou(*metrics.overlaps(matrix)).tolist(), strict=True))
+    return {
+        "points": pairs.total(),
+        "miou": float(np.mean([by_class[code] for code in true_codes])),
+        "accuracy": float(100 * matrix.trace() / matrix.sum()),
+        "iou": {code: by_class[code] for code in true_codes},
+        "codes": codes,
+        "confusion": matrix.tolist(),
+    }
+
+
+def _side_by_side(result: Path, truth: Path) -> Iterator[tuple[Cloud, Cloud]]:
+    """Equal pieces of two files, which must hold the same points in the same order."""
+    streams = [filter(len, formats.chunks(path)) for path in (result, truth)]
+    got, expected = (next(stream, None) for stream in streams)
+    while got is not None and expected is not None:
+        size = min(len(got), len(expected))
+        pair = got.select(slice(size)), expected.select(slice(size))
+        # Loose enough for the rounding of any format: a hundredth of a unit, or float32's last digit.
+        if (np.abs(pair[0].xyz - pair[1].xyz) > 0.011 + 1e-7 * np.abs(pair[1].xyz)).any():
+            raise FileError(result, f"its points are not those of {truth}, in the same order")
+        yield pair
+        got, expected = (
+            cloud.select(slice(size, None)) if len(cloud) > size else next(stream, None)
+            for cloud, stream in zip((got, expected), streams, strict=True)
+        )
+    if got is not None or expected is not None:
+        raise FileError(result, f"it has {'fewer' if got is None else 'more'} points than {truth}")
+
+
+def thinned(paths: list[Path], field: str, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """The positions and labels of a seeded share of the files' points."""
+    rng, parts = np.random.default_rng(0), []
+    for cloud in (cloud for path in paths for cloud in formats.chunks(path)):
+        kept = cloud.finite() & (rng.random(len(cloud)) < share)
+        parts.append((cloud.xyz[kept], rules.stored_labels(cloud, field)[kept]))
+    return np.concatenate([xyz for xyz, _ in parts]), np.concatenate([labels for _, labels in parts])

@@ -1,0 +1,60 @@
+"""The networks against the values of their authors' code."""
+
+import numpy as np
+import pytest
+
+from fewpoint.networks.config import PRESETS
+from fewpoint.networks.encoder import Blocks, Encoder
+from fewpoint.networks.prototypes import class_sums, log_scores, with_floor
+from fewpoint.ops import cpu
+
+FREE = ["tfs3d", "seg-nn", "taylorseg-nn"]
+
+
+@pytest.fixture(scope="module")
+def episode(shared):
+    return dict(np.load(shared / "golden/episode.npz"))
+
+
+def blocks(episode, which):
+    return Blocks(*(episode[name][which].astype(np.float32) for name in Blocks._fields))
+
+
+def least_cosine(a, b):
+    return (np.vecdot(a, b.astype(float)) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b.astype(float), axis=-1)).min()
+
+
+def test_centres(episode):
+    assert (cpu.farthest_points(blocks(episode, [0]).unit, 1024)[0] == episode["centres1"]).all()
+    # The encoder relies on this: later levels keep the first half.
+    assert (episode["centres2"] == np.arange(512)).all()
+
+
+@pytest.mark.parametrize("name", FREE)
+@pytest.mark.parametrize("branch", ["unit", "xyz"])
+def test_features(shared, episode, name, branch):
+    golden = np.load(shared / f"golden/{name}.npz")
+    encoder = Encoder(PRESETS[name], golden)
+    stages = encoder.descend(blocks(episode, [0]), branch)
+    for level, stage in enumerate(stages):
+        assert least_cosine(stage.features[0, :8], golden[f"{branch}.level{level}"]) >= 0.9999
+    assert least_cosine(encoder.decode(stages).dense()[0, ::64], golden[f"{branch}.features"]) >= 0.9999
+
+
+@pytest.mark.parametrize("name", FREE)
+def test_scores(shared, episode, name):
+    golden, network = np.load(shared / f"golden/{name}.npz"), PRESETS[name]
+    encoder = Encoder(network, golden)
+    membership = np.eye(3, dtype=np.float32)[episode["support_mask"] * [[1], [2]]]
+    prototypes = {
+        branch: class_sums(encoder(blocks(episode, [0, 1]), branch), branch, membership).sum(0)
+        for branch in network.branches
+    }
+    queries = {branch: encoder(blocks(episode, [2, 3]), branch) for branch in network.branches}
+    scores = log_scores(network, queries, prototypes)
+    assert (np.abs(scores - golden["log_scores"]).max(-1) <= 0.01).mean() >= 0.995
+
+
+def test_points_unlike_every_prototype_go_to_the_background():
+    scores = np.float32([[[-90, -40, -30], [-90, -10, -30]]])
+    assert with_floor(PRESETS["tfs3d"], scores).argmax(-1).tolist() == [[0, 1]]
