@@ -22,7 +22,7 @@ def relabelled(path, name, labels, **fields):
 def test_demo(cli, tmp_path):
     result = cli("demo", "--json")
     assert "synthetic" in result.stderr
-    assert json.loads(result.stdout)["miou"] > 40
+    assert json.loads(result.stdout)["miou"] > 85
     assert imread(tmp_path / "fewpoint-demo/labelled.png").std() > 0.05
     cli.refuses("demo", saying=["--overwrite"])
 

@@ -6,7 +6,7 @@ import pytest
 
 from fewpoint import Cloud, FewpointWarning, FileError, InputError, Segmenter
 
-METHODS = ["tfs3d", "taylorseg-nn", "seg-nn", "point-nn"]
+METHODS = ["pyramid", "tfs3d", "taylorseg-nn", "seg-nn", "point-nn"]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -22,7 +22,7 @@ def test_labels_a_scan_and_survives_saving(method, street, tmp_path):
     assert (Segmenter.load(tmp_path / "model.fewpoint").predict(cloud) == labels).all()
 
 
-@pytest.mark.parametrize("method", METHODS[:2])
+@pytest.mark.parametrize("method", METHODS[:3])
 def test_threads_change_nothing(method, street):
     cloud, _, dabs = street
     one, three = (Segmenter(method, threads=count).fit(cloud, dabs).predict_proba(cloud) for count in (1, 3))
@@ -74,7 +74,7 @@ def test_points_without_a_position_stay_unlabelled(street):
     assert (labels[1:] > 0).all()
 
 
-@pytest.mark.parametrize("method", METHODS[:2])
+@pytest.mark.parametrize("method", METHODS[:3])
 def test_a_scan_without_the_examples_colour_is_segmented_on_shape(method, street):
     cloud, _, dabs = street
     bare = Cloud(cloud.xyz)

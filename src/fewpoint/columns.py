@@ -9,17 +9,17 @@ _COLUMN_POINTS = 2 * BLOCK_POINTS
 _LEAST_SAMPLE = 100_000
 
 
-def column_side(scans: Sequence[np.ndarray]) -> float:
-    """The side at which the column around a typical point holds about 4,096 points."""
+def column_side(scans: Sequence[np.ndarray], thinned_to: float = 1) -> float:
+    """The side at which the column around a typical point holds about 4,096 points, or would before thinning."""
     rng = np.random.default_rng(0)
     total = sum(map(len, scans))
     share = min(max(_LEAST_SAMPLE / total, 1 / 32), 1)
-    samples = [xyz[rng.permutation(len(xyz))[: int(len(xyz) * share) + 1]] for xyz in scans]
+    samples = [xyz[rng.integers(len(xyz), size=int(len(xyz) * share) + 1)] if share < 1 else xyz for xyz in scans]
     widest = max(float(np.ptp(xyz, axis=0).max()) for xyz in samples) or 1.0
     side = widest
     for _ in range(16):
         sizes = np.concatenate([np.unique(column_keys(xyz, side), return_counts=True)[1] for xyz in samples])
-        typical = np.median(np.repeat(sizes, sizes)) / share
+        typical = np.median(np.repeat(sizes, sizes)) / share / thinned_to
         side = float(np.clip(side * np.sqrt(_COLUMN_POINTS / typical), widest * 1e-7, widest))
     return side
 
@@ -46,3 +46,15 @@ def cut_blocks(xyz: np.ndarray, side: float, seed: int) -> list[np.ndarray]:
     """Every point in exactly one block. A crowded column is dealt at random into blocks that each span all of it."""
     columns = grouped(column_keys(xyz, side, even=True), np.random.default_rng(seed).permutation(len(xyz)))
     return [block for column in columns for block in np.array_split(column, -(-len(column) // BLOCK_POINTS))]
+
+
+def sample_columns(xyz: np.ndarray, share: float) -> np.ndarray:
+    """About that share of the points, as whole columns, so that the sample is as dense as the scan."""
+    return in_sample(xyz, xyz[0], column_side([xyz]), share)
+
+
+def in_sample(xyz: np.ndarray, anchor: np.ndarray, side: float, share: float) -> np.ndarray:
+    """A mask of evenly spread columns, the one at `anchor` among them."""
+    x, y = (np.floor((xyz[:, axis] - anchor[axis]) / side) for axis in (0, 1))
+    spread = x * 0.7548776662 + y * 0.5698402910  # the plastic number's low-discrepancy sequence
+    return spread - np.floor(spread) < share

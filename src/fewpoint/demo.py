@@ -31,10 +31,15 @@ def dabs(xyz: np.ndarray, truth: np.ndarray, count: int, seed: int = 0) -> np.nd
     labels = np.full(len(xyz), UNLABELLED)
     for code in np.unique(truth):
         for point in rng.choice(np.flatnonzero(truth == code), count):
-            offsets = xyz - xyz[point]
-            near = np.argpartition(np.vecdot(offsets, offsets), min(DAB_POINTS, len(xyz) - 1))[:DAB_POINTS]
-            labels[near[truth[near] == code]] = code
+            labels[dab(xyz, truth, point)] = code
     return labels
+
+
+def dab(xyz: np.ndarray, truth: np.ndarray, point: int) -> np.ndarray:
+    """One touch of the brush: those of a point's nearest points that share its class."""
+    offsets = xyz - xyz[point]
+    near = np.argpartition(np.vecdot(offsets, offsets), min(DAB_POINTS, len(xyz) - 1))[:DAB_POINTS]
+    return near[truth[near] == truth[point]]
 
 
 def _street(rng: np.random.Generator, length: float, density: float) -> Iterator[_Part]:

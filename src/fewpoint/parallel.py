@@ -98,7 +98,37 @@ def imap(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[
                 future.cancel()
 
 
+def together(*jobs: Callable[[], Any]) -> list[Any]:
+    return each(lambda job: job(), jobs)
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """Shares of some work. They do not depend on the number of threads, so neither do the results."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`imap` as a list. A single item stays on this thread, so that its own parts can use the pool."""
-    items = list(items)
-    return [function(items[0])] if len(items) == 1 else list(imap(function, items))
+    """`imap` as a list, for work that is all at hand. This thread takes a share, which saves waking another."""
+    queue, helpers = deque(enumerate(items)), thread_count() - 1
+    results: list[Any] = [None] * len(queue)
+    if len(queue) <= 1:  # its own parts may still use the pool
+        return [function(item) for _, item in queue]
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    position, item = queue.popleft()
+                except IndexError:
+                    return
+                results[position] = function(item)
+        finally:
+            queue.clear()
+
+    with threads(1):
+        helping = [_pool(helpers + 1).submit(drain) for _ in range(min(helpers, len(queue) - 1))]
+        drain()
+        for future in helping:
+            if not future.cancel():
+                future.result()
+    return results

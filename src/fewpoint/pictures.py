@@ -75,7 +75,7 @@ def _render(panel: Panel, colours: Mapping[int, str]) -> np.ndarray:
     screen = np.stack([-ahead * np.sin(_TILT) - z * np.cos(_TILT), right])
     low, high = np.percentile(screen, [0.02, 99.98], axis=1)[..., None]
     step = (high - low).max() / _PIXELS or 1
-    size = int(np.clip(1.2 * _PIXELS / np.sqrt(len(x)), 2, 16))
+    size = int(np.clip(2 * _PIXELS / np.sqrt(len(x)), 2, 16))
     depth = (ahead * np.cos(_TILT) - z * np.sin(_TILT)) / step
     order = np.argsort(-depth)
     order = order[((screen >= low) & (screen <= high)).all(axis=0)[order]]

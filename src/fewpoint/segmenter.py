@@ -1,30 +1,40 @@
 """Learn classes from a few labelled points, and give them to any number of scans."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewpoint import archive, parallel
+from fewpoint import archive, parallel, pieces, progress, tiles
 from fewpoint.cloud import UNLABELLED, Cloud, as_labels
-from fewpoint.errors import InputError, blaming
+from fewpoint.errors import InputError, blaming, warn
 from fewpoint.files import PathLike
-from fewpoint.method import Beliefs, Method
+from fewpoint.method import Beliefs, Lesson, Method, Piece
 from fewpoint.networks.config import PRESETS
 from fewpoint.networks.scans import FreeNetwork
+from fewpoint.pyramid import advice
+from fewpoint.pyramid.config import PyramidConfig
+from fewpoint.pyramid.memory import Memory
+from fewpoint.pyramid.model import Pyramid
 from fewpoint.settings import configured
 
-DEFAULT_METHOD = "tfs3d"
+DEFAULT_METHOD = "pyramid"
+METHODS = (DEFAULT_METHOD, *PRESETS)
 MAX_CLASSES = 256
+
+_PARAMETERS = ("method", "use", "settings", "seed", "threads", "whole_points")
 
 
 class Segmenter:
     """A few-shot classifier of points, with scikit-learn's habits.
 
-    `settings` changes fields of the method's config. `threads` defaults to one a core; it never changes a label.
+    `use` names numeric fields to learn from besides colour, intensity and returns. `settings` changes fields of the
+    method's config. `threads` defaults to one a core; it never changes a label. Scans of up to `whole_points` are
+    worked on whole, and that many points' features are kept, so a refit with new labels is quick. Larger ones are tiled.
+
     After `fit`, `classes_` holds the class codes in rising order, and `class_counts_` their labelled points.
     """
 
@@ -35,21 +45,25 @@ class Segmenter:
         self,
         method: str = DEFAULT_METHOD,
         *,
+        use: Sequence[str] = (),
         settings: Mapping[str, object] | None = None,
         seed: int = 0,
         threads: int | None = None,
+        whole_points: int = 3_000_000,
     ) -> None:
-        self.method, self.settings, self.seed, self.threads = method, settings, seed, threads
+        self.method, self.use, self.settings = method, use, settings
+        self.seed, self.threads, self.whole_points = seed, threads, whole_points
         self.class_names: dict[int, str] = {}  # saved with the model, for those who have names
         self.unlabelled_codes: list[int] | None = None  # the commands' --unlabelled, saved with the model
+        self._memory = Memory(whole_points)
         self._fitted: Method | None = None
-        self._build()
+        self.blank_method()
 
     def __repr__(self) -> str:
         return f"Segmenter({self.method!r}, seed={self.seed})"
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("method", "settings", "seed", "threads")}
+        return {name: getattr(self, name) for name in _PARAMETERS}
 
     def set_params(self, **params: Any) -> Self:
         """Change parameters. What was fitted is dropped, since it no longer matches them."""
@@ -60,40 +74,78 @@ class Segmenter:
         """Learn from a cloud and one integer a point, negative for unlabelled; or from a list of each."""
         examples = _examples(clouds, labels)
         codes, counts = np.unique(np.concatenate([given[given >= 0] for _, given in examples]), return_counts=True)
+        wholes = [pieces.whole(cloud, self.blank_method().sources) for cloud, _ in examples]
+
+        def lessons(method: Method) -> Iterable[Lesson]:
+            for piece, (_, given) in zip(wholes, examples, strict=True):
+                yield from pieces.lessons(piece, given, method.lattice, self.whole_points, self.seed)
+
+        return self.fit_pieces(wholes, lessons, codes, counts)
+
+    def fit_pieces(
+        self,
+        samples: Sequence[Piece],
+        lessons: Callable[[Method], Iterable[Lesson]],
+        codes: np.ndarray,
+        counts: np.ndarray,
+    ) -> Self:
+        """`fit` for examples that are not in memory: calibrate on `samples`, then learn from what `lessons` yields."""
         check_classes(codes)
-        method = self._build()
-        numbered = [np.where(given < 0, UNLABELLED, np.searchsorted(codes, given)) for _, given in examples]
+        method = self.blank_method()
+        for name in self._own_fields:
+            if not all(name in piece.sources for piece in samples):
+                raise InputError(f"the field {name!r} is missing from an example, or has only one value there")
         with parallel.threads(self.threads):
-            method.fit([cloud for cloud, _ in examples], numbered, len(codes))
+            method.calibrate(samples)
+            if dropped := {source for piece in samples for source in piece.sources} - set(method.sources):
+                warn(f"only some of the examples have {' and '.join(sorted(dropped))}, so it is not used")
+            method.fit(((piece, _numbered(labels, codes)) for piece, labels in lessons(method)), len(codes))
         self._fitted, self.classes_, self.class_counts_ = method, codes, counts
         return self
 
     def predict(self, cloud: Cloud) -> np.ndarray:
         """Each point's best class; -1 only where it has no finite position."""
-        return self.predict_with_confidence(cloud)[0]
+        return self._gather(cloud, lambda beliefs: [self.classes_[beliefs.best()[0]]], [np.int64(UNLABELLED)])[0]
 
     def predict_with_confidence(self, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
         """`predict`, and each point's probability of that class."""
-        (probabilities, rows), finite = self._believe(cloud)
-        best = probabilities.argmax(axis=1)
-        confidence = probabilities[np.arange(len(best)), best]
-        return _spread(self.classes_[best][rows], finite, UNLABELLED), _spread(confidence[rows], finite, 0)
+
+        def decide(beliefs: Beliefs) -> list[np.ndarray]:
+            best, confidence = beliefs.best()
+            return [self.classes_[best], confidence]
+
+        labels, confidence = self._gather(cloud, decide, [np.int64(UNLABELLED), np.float32(0)])
+        return labels, confidence
 
     def predict_proba(self, cloud: Cloud) -> np.ndarray:
         """n x classes, in the order of `classes_`."""
-        (probabilities, rows), finite = self._believe(cloud)
-        return _spread(probabilities[rows], finite, 1 / len(self.classes_))
+        count = len(self.summary()["classes"])
+        return self._gather(cloud, lambda b: [b.probabilities[:, :count]], [np.full(count, 1 / count, np.float32)])[0]
+
+    def trust(self) -> dict[int, advice.Trust]:
+        """How each class fares when whole labelled patches are held out."""
+        with parallel.threads(self.threads):
+            return dict(zip(self.classes_.tolist(), advice.trust(self._pyramid("trust")), strict=True))
+
+    def suggest(self, cloud: Cloud, n: int = 5) -> np.ndarray:
+        """The indices of up to n points around which new labels would teach the most, best first."""
+        method, (placed, finite) = self._pyramid("suggest"), _placed(cloud)
+        if n < 1 or not len(placed):
+            return np.empty(0, np.int64)
+        with parallel.threads(self.threads):
+            parts = ((tile, points[inside], inside) for tile, points, inside in self._tiles(self.piece(placed)))
+            return np.flatnonzero(finite)[advice.suggest(method, parts, n)]
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        archive.save(Path(path), "model", self.summary(), self._method.state(), overwrite)
+        archive.save(Path(path), "model", self.summary(), self.fitted.state(), overwrite)
 
     @classmethod
     def load(cls, path: PathLike, *, threads: int | None = None) -> Self:
         header, state = archive.load(Path(path), "model")
         with blaming(path):
-            model = cls(header["method"], settings=header["settings"], seed=header["seed"], threads=threads)
-        model._fitted = model._build()
-        model._fitted.restore(state)
+            model = cls(**{name: header[name] for name in ("method", "use", "settings", "seed")}, threads=threads)
+        model._fitted = model.blank_method()
+        model._fitted.restore(state, tuple(header["learned_from"]))
         model.classes_, model.class_counts_ = (
             np.array([c[key] for c in header["classes"]]) for key in ("code", "points")
         )
@@ -103,38 +155,76 @@ class Segmenter:
 
     def summary(self) -> dict[str, Any]:
         """What the fitted model is, as plain data."""
-        settings = dataclasses.asdict(self._method.config)
+        method = self.fitted
         classes = [
             {"code": code, "name": self.class_names.get(code), "points": count}
             for code, count in zip(self.classes_.tolist(), self.class_counts_.tolist(), strict=True)
         ]
         return {
             "method": self.method,
-            "settings": settings,
-            "seed": int(self.seed),
             "classes": classes,
+            "learned_from": list(method.sources),
+            "use": self._own_fields,
             "unlabelled": self.unlabelled_codes,
+            "settings": dataclasses.asdict(method.config),
+            "seed": int(self.seed),
         }
 
     @property
-    def _method(self) -> Method:
+    def fitted(self) -> Method:
         if self._fitted is None:
             raise InputError("this Segmenter is not fitted yet: call fit or load first")
         return self._fitted
 
-    def _build(self) -> Method:
-        if self.method not in PRESETS:
-            raise InputError(f"there is no method {self.method!r}; choose from {', '.join(PRESETS)}")
+    def blank_method(self) -> Method:
+        if self.method not in METHODS:
+            raise InputError(f"there is no method {self.method!r}; choose from {', '.join(METHODS)}")
         if self.seed < 0:
             raise InputError(f"the seed cannot be negative, and is {self.seed}")
+        if self.method == DEFAULT_METHOD:
+            return Pyramid(configured(PyramidConfig(), self.settings or {}), self.seed, self._own_fields, self._memory)
+        if self.use:
+            raise InputError(f"{self.method} reads only position and colour; further fields need {DEFAULT_METHOD}")
         return FreeNetwork(configured(PRESETS[self.method], self.settings or {}), self.seed)
 
-    def _believe(self, cloud: Cloud | ArrayLike) -> tuple[Beliefs, np.ndarray]:
-        method, (placed, finite) = self._method, _placed(cloud)
-        if not len(placed):
-            return Beliefs(np.empty((0, len(self.classes_)), np.float32), np.empty(0, int)), finite
+    def piece(self, cloud: Cloud) -> Piece:
+        piece = pieces.whole(cloud, self.fitted.sources)
+        if lacking := [source for source in self.fitted.sources if source not in piece.sources]:
+            warn(f"the scan lacks the examples' {' and '.join(lacking)}, so it is segmented on what they share")
+        return piece
+
+    @property
+    def _own_fields(self) -> list[str]:
+        return [self.use] if isinstance(self.use, str) else list(self.use)
+
+    def _pyramid(self, purpose: str) -> Pyramid:
+        if not isinstance(self.fitted, Pyramid):
+            raise InputError(f"{purpose} needs the method {DEFAULT_METHOD}")
+        return self.fitted
+
+    def _tiles(self, piece: Piece) -> Iterable[tuple[Piece, np.ndarray, Any]]:
+        if len(piece.cloud) <= self.whole_points:
+            return [(piece, np.arange(len(piece.cloud)), slice(None))]
+        return pieces.tiled(piece, self.fitted.lattice, min(self.whole_points, tiles.TILE_POINTS))
+
+    def _gather(
+        self, cloud: Cloud, read: Callable[[Beliefs], list[np.ndarray]], fillers: list[Any]
+    ) -> list[np.ndarray]:
+        """What `read` takes from the rows of each tile's beliefs, point by point."""
+        method, (placed, finite) = self.fitted, _placed(cloud)
         with parallel.threads(self.threads):
-            return method.believe(placed), finite
+            if 0 < len(finite) == len(placed) <= self.whole_points:
+                beliefs = method.believe(self.piece(placed))
+                return [np.take(values, beliefs.rows, axis=0) for values in read(beliefs)]
+            results = [np.full((len(finite), *filler.shape), filler) for filler in fillers]
+            positions = np.flatnonzero(finite)
+            with progress.task("Labelling", len(placed)) as advance:
+                for tile, points, inside in self._tiles(self.piece(placed)) if len(placed) else ():
+                    beliefs = method.believe(tile)
+                    for result, values in zip(results, read(beliefs), strict=True):
+                        result[positions[points[inside]]] = values[beliefs.rows[inside]]
+                    advance(len(points[inside]))
+        return results
 
 
 def check_classes(codes: np.ndarray) -> None:
@@ -144,6 +234,12 @@ def check_classes(codes: np.ndarray) -> None:
         raise InputError(f"only class {codes[0]} is labelled: label a few points of at least two classes")
     if len(codes) > MAX_CLASSES:
         raise InputError(f"the labels hold {len(codes):,} classes, and the limit is {MAX_CLASSES}")
+
+
+def _numbered(labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    numbers, marked = np.full(len(labels), UNLABELLED, np.int16), np.flatnonzero(labels >= 0)
+    numbers[marked] = np.searchsorted(codes, labels[marked])
+    return numbers
 
 
 def _placed(cloud: Cloud | ArrayLike) -> tuple[Cloud, np.ndarray]:
@@ -166,11 +262,3 @@ def _examples(clouds: Any, labels: Any) -> list[tuple[Cloud, np.ndarray]]:
     if not examples:
         raise InputError("the examples hold no points")
     return examples
-
-
-def _spread(values: np.ndarray, finite: np.ndarray, filler: float) -> np.ndarray:
-    if len(values) == len(finite):
-        return values
-    whole = np.full((len(finite), *values.shape[1:]), filler, values.dtype)
-    whole[finite] = values
-    return whole

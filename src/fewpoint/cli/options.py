@@ -13,8 +13,9 @@ Field = Annotated[str, Option(metavar="NAME", help="The field that holds the lab
 Unlabelled = Annotated[str | None, Option(metavar="CODES", help="The codes that mean no class, as in 0,1; or none.")]
 Method = Annotated[
     str | None,
-    Option(metavar="NAME", help="tfs3d (the default), taylorseg-nn, seg-nn or point-nn.", show_default=False),
+    Option(metavar="NAME", help="pyramid (the default), tfs3d, taylorseg-nn, seg-nn or point-nn.", show_default=False),
 ]
+Use = Annotated[list[str] | None, Option(metavar="FIELD", help="Also learn from this numeric field. Repeatable.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting of the method. Repeatable.")
 ]

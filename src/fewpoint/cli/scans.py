@@ -25,7 +25,7 @@ def demo(
     from fewpoint import demo, files, formats, pictures
     from fewpoint.survey import labelling, learning, reports
 
-    model = _new_model(method, None, seed, None)
+    model = _new_model(method, None, None, seed, None)
     paths = {name: out / f"{name}.laz" for name in ("scan", "truth", "labelled")} | {"picture": out / "labelled.png"}
     with blaming(out):
         out.mkdir(parents=True, exist_ok=True)
@@ -68,6 +68,7 @@ def segment(
     relabel: Annotated[bool, Option("--relabel", help="Also replace the classes that points already have.")] = False,
     confidence: Annotated[bool, Option("--confidence", help="Add a field with each label's probability.")] = False,
     preview: options.Preview = None,
+    use: options.Use = None,
     settings: options.Settings = None,
     seed: options.Seed = 0,
     threads: options.Threads = None,
@@ -80,15 +81,18 @@ def segment(
 
     if bool(examples) == bool(model_file):
         raise InputError("give either --examples FILE, a scan in which some points have a class, or --model FILE")
-    if model_file and (method or settings or seed):
-        raise InputError("--method, --set and --seed are fixed in a model: give them to fewpoint fit")
+    if model_file and (method or use or settings or seed):
+        raise InputError("--method, --use, --set and --seed are fixed in a model: give them to fewpoint fit")
     codes, outputs = options.parse_codes(unlabelled), labelling.plan_outputs(scans, out)
     if model_file:
         terminal.announce_compiling()
         model, lessons = Segmenter.load(model_file, threads=threads), None
         codes = model.unlabelled_codes if codes is None else codes
     else:
-        model, lessons = _new_model(method, settings, seed, threads), learning.Examples(examples or [], field, codes)
+        model, lessons = (
+            _new_model(method, use, settings, seed, threads),
+            learning.Examples(examples or [], field, codes),
+        )
     job = labelling.Options(field=field, unlabelled=codes, relabel=relabel, confidence=confidence, overwrite=overwrite)
     made = outputs != [out] and not out.exists()
     try:
@@ -101,7 +105,7 @@ def segment(
             pictures.check_picture(preview, overwrite)
         for scan, output in zip(scans, outputs, strict=True):
             labelling.check(scan, output, lessons.classes if lessons else model.classes_, job)
-        _say_classes(lessons.teach(model) if lessons else model)
+        classes = _say_classes(lessons.teach(model) if lessons else model)
         results = [labelling.label(scan, output, model, job) for scan, output in zip(scans, outputs, strict=True)]
     finally:
         if made:
@@ -113,7 +117,7 @@ def segment(
         shown = sorted({*model.classes_.tolist(), *set(panel.labels[panel.labels > 0].tolist())})
         pictures.draw(preview, [panel, pictures.cutaway(panel)], {c: _class_title(model, c) for c in shown}, overwrite)
     if as_json:
-        show_json({"method": model.method, "classes": model.summary()["classes"], "scans": results})
+        show_json({"method": model.method, "classes": classes, "scans": results})
     else:
         columns = ("points", "filled", "kept", "left_alone")
         rows = [[result["output"], *(result[column] for column in columns)] for result in results]
@@ -126,6 +130,7 @@ def fit(
     method: options.Method = None,
     field: options.Field = "classification",
     unlabelled: options.Unlabelled = None,
+    use: options.Use = None,
     settings: options.Settings = None,
     seed: options.Seed = 0,
     threads: options.Threads = None,
@@ -136,15 +141,15 @@ def fit(
     from fewpoint import files, formats
     from fewpoint.survey import learning
 
-    model = _new_model(method, settings, seed, threads)
+    model = _new_model(method, use, settings, seed, threads)
     if out.suffix.lower() in formats.READABLE:
         raise InputError(f"{out}: that is a scan's name; call the model something like {out.stem}.fewpoint")
     files.check_writable(out, overwrite)
     learning.Examples(examples, field, options.parse_codes(unlabelled)).teach(model).save(out, overwrite=overwrite)
     if as_json:
-        show_json({"model": str(out), **model.summary()})
+        show_json({"model": str(out), **model.summary(), "classes": _classes(model)})
     else:
-        show_table(_class_rows(model))
+        show_table(_class_rows(_classes(model)))
         show(f"Wrote {out}")
 
 
@@ -194,22 +199,36 @@ def _in_words(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def _new_model(method: str | None, settings: list[str] | None, seed: int, threads: int | None) -> "Segmenter":
+def _new_model(
+    method: str | None, use: list[str] | None, settings: list[str] | None, seed: int, threads: int | None
+) -> "Segmenter":
     from fewpoint.segmenter import DEFAULT_METHOD, Segmenter
 
     terminal.announce_compiling()
-    return Segmenter(method or DEFAULT_METHOD, settings=options.parse_settings(settings), seed=seed, threads=threads)
+    return Segmenter(
+        method or DEFAULT_METHOD, use=use or (), settings=options.parse_settings(settings), seed=seed, threads=threads
+    )
 
 
 def _class_title(model: "Segmenter", code: int) -> str:
     return f"{code} {model.class_names.get(code, '')}".strip()
 
 
-def _class_rows(model: "Segmenter") -> list[list[object]]:
-    rows = [[_class_title(model, each["code"]), each["points"]] for each in model.summary()["classes"]]
-    return [["class", "labelled points"], *rows]
+def _classes(model: "Segmenter") -> list[dict[str, Any]]:
+    """Each class, with how far to trust it where the method can tell."""
+    trust = model.trust() if model.method == "pyramid" else {}
+    extra = {code: {"patches": each.patches, "estimated_iou": each.iou} for code, each in trust.items()}
+    return [each | extra.get(each["code"], {}) for each in model.summary()["classes"]]
 
 
-def _say_classes(model: "Segmenter") -> None:
-    for line in terminal.table(_class_rows(model)):
+def _class_rows(classes: list[dict[str, Any]]) -> list[list[object]]:
+    titles = {"points": "labelled points", "patches": "patches", "estimated_iou": "estimated IoU %"}
+    keys = [key for key in titles if key in classes[0]]
+    rows = [[f"{c['code']} {c['name'] or ''}", *("-" if c[key] is None else c[key] for key in keys)] for c in classes]
+    return [["class", *(titles[key] for key in keys)], *rows]
+
+
+def _say_classes(model: "Segmenter") -> list[dict[str, Any]]:
+    for line in terminal.table(_class_rows(classes := _classes(model))):
         say(line)
+    return classes

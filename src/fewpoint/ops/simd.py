@@ -1,7 +1,7 @@
 """Sixteen float32 lanes as one Numba value, so that kernels keep their working set in vector registers.
 
 LLVM maps the lanes to what the machine has: one AVX-512 register, two of AVX2 or four of NEON. Arithmetic and
-comparisons take lanes or numbers on either side. Everything here but `kernel` can only be called from a kernel.
+comparisons take lanes or numbers on either side. What works on lanes can only be called from a kernel.
 """
 
 import math
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import models, overload, register_model
@@ -35,6 +36,12 @@ def inline(function: Function) -> Function:
     """A helper that becomes part of each kernel that calls it."""
     options = {"error_model": "numpy", "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
+
+
+def aligned(*shape: int, zeros: bool = False) -> np.ndarray:
+    """A new float32 array that starts on a cache line. Loads that straddle two lines cost double."""
+    spare = (np.zeros if zeros else np.empty)(math.prod(shape) + WIDTH, np.float32)
+    return spare[-spare.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
 class _Vector(types.Type):
@@ -126,6 +133,41 @@ _power_of_two = _lanewise(
         builder.shl(builder.add(builder.fptosi(a, _INTS), _INTS([127] * WIDTH)), _INTS([23] * WIDTH)), _FLOATS
     ),
 )
+# Exact at powers of two and linear between them: a float's bits, read as an integer.
+rough_log2 = _lanewise(
+    1,
+    lambda builder, a: builder.fmul(
+        builder.sitofp(builder.sub(builder.bitcast(a, _INTS), _INTS([127 << 23] * WIDTH)), _FLOATS),
+        _FLOATS([2.0**-23] * WIDTH),
+    ),
+)
+# The first three lanes go from (x, y, z) to (y, z, x).
+roll_xyz = _lanewise(1, lambda builder, a: builder.shuffle_vector(a, a, _INTS([1, 2, 0, *range(3, WIDTH)])))
+
+
+@intrinsic
+def tagged(context: Any, value: Any, mask: Any, tag: Any) -> Any:
+    """`value` with the low bits of `mask` replaced by an integer, which then travels with it through a sort."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        mask, tag = (_broadcast(builder, builder.trunc(each, _INT)) for each in values[1:])
+        kept = builder.and_(builder.bitcast(values[0], _INTS), builder.not_(mask))
+        return builder.bitcast(builder.or_(kept, tag), _FLOATS)
+
+    return _lanes(_lanes, types.int64, types.int64), codegen
+
+
+@intrinsic
+def insert_sorted(context: Any, rising: Any, value: Any) -> Any:
+    """A tuple that rises in every lane, with `value` put in its place and the last element dropped."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        old, new = cgutils.unpack_tuple(builder, values[0]), values[1]
+        pushed = [new] + [builder.select(builder.fcmp_ordered(">", each, new), each, new) for each in old[:-1]]
+        kept = [builder.select(builder.fcmp_ordered("<", a, b), a, b) for a, b in zip(pushed, old, strict=True)]
+        return context.make_tuple(builder, rising, kept)
+
+    return rising(rising, _lanes), codegen
 
 
 @intrinsic
@@ -140,7 +182,7 @@ def _address(context: Any, builder: Any, signature: Any, values: list[Any]) -> A
         raise TypeError(f"lanes need a contiguous float32 array, not {array_type}")
     array = context.make_array(array_type)(context, builder, values[0])
     if isinstance(index_type, types.BaseTuple):
-        parts = list(zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True))
+        parts = list(zip(cgutils.unpack_tuple(builder, values[1]), cast(Any, index_type), strict=True))
     else:
         parts = [(values[1], index_type)]
     index = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
@@ -163,6 +205,23 @@ def store(context: Any, array: Any, index: Any, value: Any) -> Any:
         builder.store(values[2], _address(context, builder, signature, values), align=4)
 
     return types.none(array, index, _lanes), codegen
+
+
+@intrinsic
+def transpose(context: Any, array: Any, index: Any) -> Any:
+    """Transpose the 16 x 16 values that start at `array[index]`, in place."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> None:
+        first, half = _address(context, builder, signature, values), WIDTH // 2
+        addresses = [builder.gep(first, [_INT(row)]) for row in range(WIDTH)]
+        rows = [builder.load(address, align=4) for address in addresses]
+        zips = [_INTS([start + lane // 2 + lane % 2 * WIDTH for lane in range(WIDTH)]) for start in (0, half)]
+        for _ in range(4):
+            rows = [builder.shuffle_vector(rows[i], rows[i + half], order) for i in range(half) for order in zips]
+        for row, address in zip(rows, addresses, strict=True):
+            builder.store(row, address, align=4)
+
+    return types.none(array, index), codegen
 
 
 @intrinsic

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fewpoint.ops import Stencil
-from fewpoint.ops.simd import WIDTH, kernel, load, load_some, splat, store, store_some, total
+from fewpoint.ops.simd import WIDTH, aligned, kernel, load, load_some, splat, store, store_some, total
 
 # Channels are taken in strips, so that the strip of every coarse row stays in the second-level cache.
 _STRIP = 4 * WIDTH
@@ -32,9 +32,7 @@ def scatter(values: np.ndarray, stencil: Stencil, count: int) -> np.ndarray:
 
 def _run(values: np.ndarray, stencil: Stencil, shifts: np.ndarray, out: np.ndarray) -> np.ndarray:
     moments = np.zeros((len(values), 2, stencil.index.shape[1]), np.float32)
-    spare = np.empty((values.shape[1] + 1) * _STRIP, np.float32)
-    # Loads that straddle two cache lines cost double.
-    strip = spare[-spare.ctypes.data % 64 // 4 :][: values.shape[1] * _STRIP].reshape(-1, _STRIP)
+    strip = aligned(values.shape[1], _STRIP)
     for block in zip(np.ascontiguousarray(values), *stencil, shifts, moments, out, strict=True):
         _interpolate(strip, *block)
     return moments

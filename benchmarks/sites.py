@@ -1,0 +1,130 @@
+"""The default method on the real sites: `python sites.py speed|ablation|suggest|trust|refit`."""
+
+import json
+import sys
+
+import numpy as np
+from common import SHARED, heading, load_shared, row, seconds
+
+import fewpoint
+from fewpoint import Segmenter, demo
+
+DRAWS = range(5)
+
+
+def load_sites():
+    score = load_shared("sites/score.py")
+    for spec in sorted(SHARED.glob("sites/*/site.json")):
+        site = score.Site(spec.parent)
+        site.clouds = [fewpoint.read(spec.parent / name) for name in json.loads(spec.read_text())["scans"]]
+        yield site
+
+
+def ious(site, model, dabs):
+    model.fit(site.clouds[: site.examples], dabs)
+    return site.iou([model.predict(cloud) for cloud in site.clouds], dabs)
+
+
+def speed(sites):
+    """From points in memory to labels: features, one fit at 20 dabs, and one prediction."""
+    peers = load_shared("sites/peers.py")
+    heading("site", "points", "forest, points/s", "CGAL", "fewpoint", "times the faster rival")
+
+    def report(name, points, times):
+        row(
+            name,
+            f"{points:,.0f}",
+            *(f"{round(points / t, -3):,.0f}" for t in times),
+            f"{min(times[:2]) / times[2]:.1f}",
+        )
+
+    totals = np.zeros(4)
+    for site in sites:
+        dabs, points = site.dabs(20, 0), sum(map(len, site.clouds))
+
+        def ours(site=site, dabs=dabs):
+            model = Segmenter().fit(site.clouds[: site.examples], dabs)
+            return [model.predict(cloud) for cloud in site.clouds]
+
+        times = [
+            seconds(lambda peer=peer, site=site, dabs=dabs: peer(site)(dabs)) for peer in (peers.forest, peers.cgal)
+        ]
+        times.append(seconds(ours, 5))
+        report(site.name, points, times)
+        totals += [points, *times]
+    report("all", totals[0], totals[1:])
+
+
+def ablation(sites):
+    dabs = {(site, count): [site.dabs(count, draw) for draw in DRAWS] for site in sites for count in (1, 5, 20)}
+    models = {site: Segmenter() for site in sites}
+    heading("settings", "1 dab", "5", "20")
+    parts = ("terrain", "emphasis", "segments", "context", "relevance", "priors", "refits", "smoothing")
+    for settings in [{}, *({part: 0} for part in parts), {"waves": 256}]:
+        for model in models.values():
+            model.settings = settings
+        means = [np.mean([ious(s, models[s], d).mean() for s in sites for d in dabs[s, count]]) for count in (1, 5, 20)]
+        row(
+            ", ".join(f"`{name}={value}`" for name, value in settings.items()) or "default",
+            *(f"{m:.1f}" for m in means),
+        )
+
+
+def suggest(sites):
+    """From one dab a class, four rounds that each add as many dabs as there are classes."""
+
+    def simulate(site, way, draw):
+        dabs, model, rng, count = site.dabs(1, draw), Segmenter(), np.random.default_rng(draw), len(site.classes)
+        for turn in range(4):
+            scan = turn % site.examples
+            cloud, truth = site.clouds[scan], site.truth[scan]
+            if way == "suggested":  # a user passes over a spot that is none of their classes
+                spots = model.fit(site.clouds[: site.examples], dabs).suggest(cloud, 3 * count)
+                spots = spots[truth[spots] >= 0][:count]
+            elif way == "anywhere":
+                spots = rng.choice(np.flatnonzero(truth >= 0), count)
+            else:
+                spots = [rng.choice(np.flatnonzero(truth == code)) for code in np.unique(truth[truth >= 0])]
+            for spot in spots:
+                dabs[scan][demo.dab(cloud.xyz, truth, spot)] = truth[spot]
+        return ious(site, model, dabs).mean()
+
+    heading("further dabs", *(site.name for site in sites), "mean")
+    for way in ("anywhere", "one in each class", "suggested"):
+        scores = [np.mean([simulate(site, way, draw) for draw in range(5, 10)]) for site in sites]
+        row(way, *(f"{score:.1f}" for score in [*scores, np.mean(scores)]))
+
+
+def trust(sites):
+    heading("dabs a class", "mean error", "mean absolute error", "correlation")
+    for count in (5, 20):
+        pairs = []
+        for site in sites:
+            model = Segmenter()
+            for draw in DRAWS:
+                real = ious(site, model, site.dabs(count, draw))
+                pairs += [(t.iou, r) for t, r in zip(model.trust().values(), real, strict=True) if t.iou is not None]
+        guess, real = np.transpose(pairs)
+        row(
+            count,
+            f"{np.mean(guess - real):+.1f}",
+            f"{np.abs(guess - real).mean():.1f}",
+            f"{np.corrcoef(guess, real)[0, 1]:.2f}",
+        )
+
+
+def refit(sites):
+    heading("scan", "first fit and predict, ms", "fit with new labels", "that and predict")
+    for site in sites:
+        cloud, first, second = site.clouds[0], site.dabs(5, 0)[0], site.dabs(20, 1)[0]
+        fresh = seconds(lambda cloud=cloud, first=first: Segmenter().fit(cloud, first).predict(cloud), 3)
+        model = Segmenter().fit(cloud, first)
+        fit = seconds(lambda model=model, cloud=cloud, second=second: model.fit(cloud, second), 3)
+        predict = seconds(lambda model=model, cloud=cloud: model.predict(cloud), 3)
+        row(f"{site.name}, {len(cloud):,} points", *(f"{1000 * t:.0f}" for t in (fresh, fit, fit + predict)))
+
+
+if __name__ == "__main__":
+    loaded = list(load_sites())
+    for name in sys.argv[1:] or ["speed"]:
+        {job.__name__: job for job in (speed, ablation, suggest, trust, refit)}[name](loaded)

@@ -1,0 +1,46 @@
+"""From a cloud in memory to the pieces that a method works on."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from fewpoint import tiles
+from fewpoint.cloud import UNLABELLED, Cloud
+from fewpoint.method import Lesson, Piece
+from fewpoint.pyramid import channels
+
+
+def whole(cloud: Cloud, sources: Collection[str]) -> Piece:
+    """A cloud with only the fields of those sources that it has."""
+    held = tuple(channels.present(cloud, sources))
+    lean = Cloud(cloud.xyz)
+    lean.update({name: cloud[name] for source in held for name in channels.fields_of(source)})
+    return Piece(lean, held)
+
+
+def tiled(
+    piece: Piece, lattice: tiles.Lattice, size: int, labels: np.ndarray | None = None, seed: int = 0
+) -> Iterator[tuple[Piece, np.ndarray, np.ndarray]]:
+    """Each tile, the scan's points that it holds, and which of those are its core.
+
+    With labels, the tiles cover only a bounded share of the labelled squares.
+    """
+    squares = lattice.squares(piece.cloud.xyz)
+    wanted = np.ones(len(squares.counts), bool)
+    if labels is not None:
+        wanted = tiles.squares_to_learn_from(squares.counts, squares.of_point[labels >= 0], labels[labels >= 0], seed)
+    for core in tiles.plan(squares.places, squares.counts, lattice.halo, wanted, size):
+        points = squares.points_in(core.grown(lattice.halo))
+        yield (
+            Piece(piece.cloud.select(points), piece.sources, core),
+            points,
+            core.holds(squares.places)[squares.of_point[points]],
+        )
+
+
+def lessons(piece: Piece, labels: np.ndarray, lattice: tiles.Lattice, most_points: int, seed: int) -> Iterator[Lesson]:
+    if len(labels) <= most_points:
+        yield piece, labels
+        return
+    for tile, points, inside in tiled(piece, lattice, min(most_points, tiles.TILE_POINTS), labels, seed):
+        yield tile, np.where(inside, labels[points], UNLABELLED)

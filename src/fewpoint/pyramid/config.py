@@ -1,0 +1,24 @@
+"""The default method's settings. Each part can be switched off, to see what it is worth."""
+
+from dataclasses import dataclass
+
+from fewpoint.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class PyramidConfig:
+    waves: int = 512
+    context: bool = True  # the shape and look of the levels above the first two
+    terrain: bool = True  # heights above the terrain model
+    segments: bool = True
+    emphasis: bool = True  # features count by how much their kind tends to tell; otherwise all count alike
+    relevance: bool = True  # and by how well they part the labelled classes
+    refits: int = 2  # with confident unlabelled cells
+    priors: bool = True
+    smoothing: int = 4  # rounds
+
+    def __post_init__(self) -> None:
+        if not 16 <= self.waves <= 4096:
+            raise InputError("waves must be from 16 to 4096")
+        if not (0 <= self.refits <= 100 and 0 <= self.smoothing <= 100):
+            raise InputError("refits and smoothing must be from 0 to 100")

@@ -1,0 +1,76 @@
+"""The pyramid as a method: calibrate, describe, fit a head, score and smooth."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from fewpoint.method import Beliefs, Lesson, Piece, prefixed, section, shared_sources
+from fewpoint.pyramid import channels, smoothing
+from fewpoint.pyramid.calibration import Calibration, calibrate
+from fewpoint.pyramid.config import PyramidConfig
+from fewpoint.pyramid.description import Description, describe
+from fewpoint.pyramid.emphasis import emphasis
+from fewpoint.pyramid.grid import BLOCK, Grid
+from fewpoint.pyramid.head import Head, Sample, draw_sample, fit_head
+from fewpoint.pyramid.memory import Memory, fingerprint
+from fewpoint.pyramid.waves import Scaling, Waves, score_cells
+from fewpoint.tiles import Lattice
+
+HALO_BLOCKS = 2
+
+
+class Pyramid:
+    def __init__(self, config: PyramidConfig, seed: int, use: Sequence[str], memory: Memory) -> None:
+        self.config, self.seed, self.memory = config, seed, memory
+        self.sources = tuple(dict.fromkeys([*channels.SOURCES, *use]))
+
+    def calibrate(self, examples: Sequence[Piece]) -> None:
+        sources, clouds = shared_sources(examples), [piece.cloud for piece in examples]
+        key = "calibration", *map(fingerprint, examples)
+        self._adopt(self.memory.recall(key, 0, lambda: calibrate(clouds, sources)))
+
+    def fit(self, lessons: Iterable[Lesson], classes: int) -> None:
+        described = ((self.describe(piece), labels) for piece, labels in lessons)
+        self.scaling, self.sample = draw_sample(described, classes, self.seed)
+        self._heads: dict[tuple[str, ...], Head] = {}
+        self.head(self.sources)
+
+    def believe(self, piece: Piece) -> Beliefs:
+        description = self.describe(piece)
+        scores = score_cells(description, self.scaling, *self.head(piece.sources))
+        return Beliefs(smoothing.probabilities(scores, description.graph, self.config.smoothing), description.owner)
+
+    def describe(self, piece: Piece) -> Description:
+        piece = piece._replace(sources=tuple(source for source in self.sources if source in piece.sources))
+        if piece.core is not None:
+            return describe(piece, self.calibration)
+        (origin, voxel), sources, ranges, contrast = self.calibration
+        key = fingerprint(piece), origin.tobytes(), voxel, sources, ranges.tobytes(), contrast.tobytes()
+        return self.memory.recall(key, len(piece.cloud), lambda: describe(piece, self.calibration))
+
+    def emphasis(self, usable: Sequence[str]) -> np.ndarray:
+        weights = emphasis(self.config, self.sources, usable)
+        return weights * (self.scaling.gain > 0) + 1e-9 * weights
+
+    def head(self, usable: tuple[str, ...]) -> Head:
+        """For a scan that has these of the examples' sources. The sample is kept so that any such head can be made."""
+        if usable not in self._heads:
+            self._heads[usable] = fit_head(self.sample, self.emphasis(usable), self.config, self.seed)
+        return self._heads[usable]
+
+    def state(self) -> dict[str, np.ndarray]:
+        (grid, _, ranges, contrast), (waves, weights, bias) = self.calibration, self.head(self.sources)
+        state = {"ranges": ranges, "contrast": contrast, "weights": weights, "bias": bias}
+        for name, part in {"grid": grid, "scaling": self.scaling, "sample": self.sample, "waves": waves}.items():
+            state |= prefixed(name, part._asdict())
+        return state
+
+    def restore(self, state: Mapping[str, np.ndarray], sources: tuple[str, ...]) -> None:
+        grid = Grid(state["grid.origin"], float(state["grid.voxel"]))
+        self._adopt(Calibration(grid, sources, state["ranges"], state["contrast"]))
+        self.scaling, self.sample = Scaling(**section(state, "scaling")), Sample(**section(state, "sample"))
+        self._heads = {sources: Head(Waves(**section(state, "waves")), state["weights"], state["bias"])}
+
+    def _adopt(self, calibration: Calibration) -> None:
+        self.calibration, self.sources = calibration, calibration.sources
+        self.lattice = Lattice(calibration.grid.origin[:2], BLOCK * calibration.grid.voxel, HALO_BLOCKS)

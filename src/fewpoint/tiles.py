@@ -1,0 +1,108 @@
+"""Tiles, for scans that are too large to work on at once.
+
+A method lays a square lattice over the world, and says how many squares of context it needs. A tile is a rectangle
+of squares, its core, with that halo around it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fewpoint.ops.simd import kernel
+
+TILE_POINTS = 2_500_000  # of a core, with a point of its halo counted as a fraction
+_HALO_COST = 0.3
+_LESSON_POINTS = 8_000_000
+_FARTHEST = 2**30
+
+
+class Box(NamedTuple):
+    """The squares from (x0, y0) up to, and without, (x1, y1)."""
+
+    x0: int
+    y0: int
+    x1: int
+    y1: int
+
+    @classmethod
+    def around(cls, places: np.ndarray) -> "Box":
+        return cls(*places.min(axis=0).tolist(), *(places.max(axis=0) + 1).tolist())
+
+    def grown(self, margin: int) -> "Box":
+        return Box(self.x0 - margin, self.y0 - margin, self.x1 + margin, self.y1 + margin)
+
+    def holds(self, places: np.ndarray) -> np.ndarray:
+        x, y = places[:, 0], places[:, 1]
+        return (x >= self.x0) & (x < self.x1) & (y >= self.y0) & (y < self.y1)
+
+
+class Lattice(NamedTuple):
+    origin: np.ndarray  # x and y
+    step: float
+    halo: int
+
+    def squares(self, xyz: np.ndarray) -> "Squares":
+        codes = np.empty(len(xyz), np.int64)
+        _codes(xyz, np.ascontiguousarray(self.origin), 1 / self.step, codes)
+        # Files keep nearby points together, so there are far fewer runs than points.
+        starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))[: len(codes)]
+        distinct = np.unique(codes[starts])
+        square = np.repeat(np.searchsorted(distinct, codes[starts]), np.diff(starts, append=len(codes)))
+        places = np.stack([distinct >> 31, distinct & (2**31 - 1)], axis=1) - _FARTHEST
+        return Squares(places, np.bincount(square), square.astype(np.min_scalar_type(len(distinct))))
+
+
+class Squares(NamedTuple):
+    """The squares that some points occupy."""
+
+    places: np.ndarray  # squares x 2
+    counts: np.ndarray
+    of_point: np.ndarray
+
+    def points_in(self, box: Box) -> np.ndarray:
+        return np.flatnonzero(box.holds(self.places)[self.of_point])
+
+
+def plan(
+    places: np.ndarray, counts: np.ndarray, halo: int, wanted: np.ndarray, size: int = TILE_POINTS
+) -> Iterator[Box]:
+    """Cores that cover the wanted squares once, halved until each is within `size` or is a single square."""
+    pending = [(places, counts, wanted)] if wanted.any() else []
+    while pending:
+        places, counts, wanted = pending.pop()
+        box = Box.around(places[wanted])
+        near = box.grown(halo).holds(places)
+        places, counts, wanted = places[near], counts[near], wanted[near]
+        extent = np.subtract(box[2:], box[:2])
+        if extent.max() == 1 or np.where(box.holds(places), 1, _HALO_COST) @ counts <= size:
+            yield box
+            continue
+        along = places[:, extent.argmax()]
+        order = np.flatnonzero(wanted)[np.argsort(along[wanted])]
+        rising = np.cumsum(counts[order])
+        cut = max(along[order[np.searchsorted(rising, rising[-1] / 2)]], along[order[0]] + 1)
+        pending += [(places, counts, wanted & (along >= cut)), (places, counts, wanted & (along < cut))]
+
+
+def squares_to_learn_from(counts: np.ndarray, square: np.ndarray, label: np.ndarray, seed: int) -> np.ndarray:
+    """A mask of a bounded number of squares, given which hold which class. The classes take turns to pick one."""
+    rng = np.random.default_rng(seed)
+    turn = np.full(len(counts), np.inf)
+    for code in np.unique(label):
+        own = rng.permutation(np.unique(square[label == code]))
+        turn[own] = np.minimum(turn[own], np.arange(len(own)))
+    order = np.argsort(turn, kind="stable")
+    chosen = turn == 0
+    chosen[order] |= np.cumsum(counts[order]) <= _LESSON_POINTS
+    return chosen & np.isfinite(turn)
+
+
+@kernel
+def _codes(xyz: np.ndarray, origin: np.ndarray, scale: float, codes: np.ndarray) -> None:
+    for point in range(len(xyz)):
+        code = 0
+        for axis in range(2):
+            place = min(max(np.floor((xyz[point, axis] - origin[axis]) * scale), -_FARTHEST), _FARTHEST - 1)
+            code = code << 31 | int(place) + _FARTHEST
+        codes[point] = code
