@@ -59,8 +59,8 @@ def ablation(sites):
     dabs = {(site, count): [site.dabs(count, draw) for draw in DRAWS] for site in sites for count in (1, 5, 20)}
     models = {site: Segmenter() for site in sites}
     heading("settings", "1 dab", "5", "20")
-    parts = ("terrain", "emphasis", "segments", "context", "relevance", "priors", "refits", "smoothing")
-    for settings in [{}, *({part: 0} for part in parts), {"waves": 256}]:
+    parts = ("terrain", "segments", "context", "relevance", "priors", "refits", "smoothing")
+    for settings in [{}, *({part: 0} for part in parts), {"emphasis": "even"}, {"waves": 256}]:
         for model in models.values():
             model.settings = settings
         means = [np.mean([ious(s, models[s], d).mean() for s in sites for d in dabs[s, count]]) for count in (1, 5, 20)]

@@ -37,7 +37,9 @@ class Beliefs(NamedTuple):
 class Method(Protocol):
     config: Any
     sources: tuple[str, ...]  # what it reads besides position; `calibrate` keeps those that the examples have
-    lattice: Lattice
+
+    @property
+    def lattice(self) -> Lattice: ...
 
     def calibrate(self, examples: Sequence[Piece]) -> None:
         """Fix what needs no labels, such as the scale and the lattice."""

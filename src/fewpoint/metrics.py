@@ -3,9 +3,9 @@
 import numpy as np
 
 
-def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray | None = None) -> np.ndarray:
     """Counts of points by true class (rows) and predicted class (columns), both numbered from 0."""
-    return np.bincount(truth.astype(np.int64) * classes + predicted, minlength=classes**2).reshape(classes, classes)
+    return np.bincount(truth.astype(np.int64) * classes + predicted, weights, minlength=classes**2).reshape(classes, classes)
 
 
 def overlaps(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -16,4 +16,4 @@ def overlaps(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def iou(intersection: np.ndarray, union: np.ndarray) -> np.ndarray:
     """In percent; NaN for a class that neither side has."""
-    return np.where(union > 0, 100 * intersection / np.maximum(union, 1), np.nan)
+    return np.where(union > 0, 100 * intersection / np.maximum(union, 1e-12), np.nan)

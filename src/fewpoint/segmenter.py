@@ -8,32 +8,33 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewpoint import archive, parallel, pieces, progress, tiles
+from fewpoint import archive, extras, parallel, pieces, progress, tiles
 from fewpoint.cloud import UNLABELLED, Cloud, as_labels
 from fewpoint.errors import InputError, blaming, warn
 from fewpoint.files import PathLike
 from fewpoint.method import Beliefs, Lesson, Method, Piece
-from fewpoint.networks.config import PRESETS
+from fewpoint.networks.config import PRESETS, TRAINED
 from fewpoint.networks.scans import FreeNetwork
 from fewpoint.pyramid import advice
 from fewpoint.pyramid.config import PyramidConfig
-from fewpoint.pyramid.memory import Memory
+from fewpoint.memory import Memory
 from fewpoint.pyramid.model import Pyramid
 from fewpoint.settings import configured
 
 DEFAULT_METHOD = "pyramid"
-METHODS = (DEFAULT_METHOD, *PRESETS)
+METHODS = (DEFAULT_METHOD, *PRESETS, *TRAINED)
 MAX_CLASSES = 256
 
-_PARAMETERS = ("method", "use", "settings", "seed", "threads", "whole_points")
+_PARAMETERS = ("method", "weights", "use", "settings", "seed", "device", "threads", "whole_points")
 
 
 class Segmenter:
     """A few-shot classifier of points, with scikit-learn's habits.
 
-    `use` names numeric fields to learn from besides colour, intensity and returns. `settings` changes fields of the
-    method's config. `threads` defaults to one a core; it never changes a label. Scans of up to `whole_points` are
-    worked on whole, and that many points' features are kept, so a refit with new labels is quick. Larger ones are tiled.
+    A trained network needs `weights`, and any network can run on a `device`. `use` names numeric fields to learn from
+    besides colour, intensity and returns. `settings` changes fields of the method's config. `threads` defaults to one
+    a core; it never changes a label. Scans of up to `whole_points` are worked on whole, and that many points' features
+    are kept, so a refit with new labels is quick. Larger scans are tiled.
 
     After `fit`, `classes_` holds the class codes in rising order, and `class_counts_` their labelled points.
     """
@@ -45,17 +46,19 @@ class Segmenter:
         self,
         method: str = DEFAULT_METHOD,
         *,
+        weights: PathLike | None = None,
         use: Sequence[str] = (),
         settings: Mapping[str, object] | None = None,
         seed: int = 0,
+        device: str = "cpu",
         threads: int | None = None,
         whole_points: int = 3_000_000,
     ) -> None:
-        self.method, self.use, self.settings = method, use, settings
+        self.method, self.weights, self.use, self.settings, self.device = method, weights, use, settings, device
         self.seed, self.threads, self.whole_points = seed, threads, whole_points
         self.class_names: dict[int, str] = {}  # saved with the model, for those who have names
         self.unlabelled_codes: list[int] | None = None  # the commands' --unlabelled, saved with the model
-        self._memory = Memory(whole_points)
+        self._memory = Memory(whole_points + 1)  # and a calibration
         self._fitted: Method | None = None
         self.blank_method()
 
@@ -74,7 +77,8 @@ class Segmenter:
         """Learn from a cloud and one integer a point, negative for unlabelled; or from a list of each."""
         examples = _examples(clouds, labels)
         codes, counts = np.unique(np.concatenate([given[given >= 0] for _, given in examples]), return_counts=True)
-        wholes = [pieces.whole(cloud, self.blank_method().sources) for cloud, _ in examples]
+        sources = self.blank_method().sources
+        wholes = [pieces.whole(cloud, sources) for cloud, _ in examples]
 
         def lessons(method: Method) -> Iterable[Lesson]:
             for piece, (_, given) in zip(wholes, examples, strict=True):
@@ -140,10 +144,12 @@ class Segmenter:
         archive.save(Path(path), "model", self.summary(), self.fitted.state(), overwrite)
 
     @classmethod
-    def load(cls, path: PathLike, *, threads: int | None = None) -> Self:
+    def load(cls, path: PathLike, *, device: str = "cpu", threads: int | None = None) -> Self:
         header, state = archive.load(Path(path), "model")
         with blaming(path):
-            model = cls(**{name: header[name] for name in ("method", "use", "settings", "seed")}, threads=threads)
+            # A trained network's weights are inside the model, so the model is its own weights file.
+            given = {"weights": path} if header["method"] in TRAINED else {"settings": header["settings"]}
+            model = cls(header["method"], use=header["use"], seed=header["seed"], device=device, threads=threads, **given)
         model._fitted = model.blank_method()
         model._fitted.restore(state, tuple(header["learned_from"]))
         model.classes_, model.class_counts_ = (
@@ -177,15 +183,18 @@ class Segmenter:
         return self._fitted
 
     def blank_method(self) -> Method:
-        if self.method not in METHODS:
-            raise InputError(f"there is no method {self.method!r}; choose from {', '.join(METHODS)}")
+        check_method(self.method, self.weights, self.settings, self.device)
         if self.seed < 0:
             raise InputError(f"the seed cannot be negative, and is {self.seed}")
         if self.method == DEFAULT_METHOD:
             return Pyramid(configured(PyramidConfig(), self.settings or {}), self.seed, self._own_fields, self._memory)
         if self.use:
             raise InputError(f"{self.method} reads only position and colour; further fields need {DEFAULT_METHOD}")
-        return FreeNetwork(configured(PRESETS[self.method], self.settings or {}), self.seed)
+        if self.method in PRESETS:
+            return FreeNetwork(configured(PRESETS[self.method], self.settings or {}), self.seed, self.device)
+        from fewpoint.networks.trained.scans import TrainedOnScans
+
+        return TrainedOnScans(Path(self.weights or ""), self.method, self.seed, self.device)
 
     def piece(self, cloud: Cloud) -> Piece:
         piece = pieces.whole(cloud, self.fitted.sources)
@@ -225,6 +234,26 @@ class Segmenter:
                         result[positions[points[inside]]] = values[beliefs.rows[inside]]
                     advance(len(points[inside]))
         return results
+
+
+def check_method(method: str, weights: PathLike | None, settings: Mapping[str, object] | None, device: str) -> None:
+    if method not in METHODS:
+        raise InputError(f"there is no method {method!r}; choose from {', '.join(METHODS)}")
+    if method in TRAINED:
+        extras.require("torch", method)
+        if weights is None:
+            raise InputError(f"{method} is a trained network: give --weights, a file that fewpoint train made")
+        if settings:
+            raise InputError("a trained network's settings are fixed in its weights: give them to fewpoint train")
+    elif weights is not None:
+        raise InputError(f"{method} takes no weights; the trained methods are {', '.join(TRAINED)}")
+    if device != "cpu":
+        if method == DEFAULT_METHOD:
+            raise InputError(f"{method} runs on the CPU; a device is for the networks, such as --method tfs3d")
+        extras.require("torch", f"the device {device}")
+        from fewpoint.ops.torch import converter
+
+        converter(device)
 
 
 def check_classes(codes: np.ndarray) -> None:

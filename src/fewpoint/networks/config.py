@@ -1,7 +1,7 @@
 """A network is a frozen config. The papers' networks are presets, and their ablations are fields."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
 
 from fewpoint.errors import InputError
 from fewpoint.ops import MAX_NEIGHBOURS
@@ -67,4 +67,40 @@ PRESETS = {
     "taylorseg-nn": replace(_SEG_NN, rule="taylor"),
     "seg-nn": _SEG_NN,
     "point-nn": replace(_TFS3D, colour=False, frequencies="log-linear"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainedNetwork(Network):
+    head: Literal["quest", "seg-pn", "app", "residual"]
+    wiring: Literal["paper", "released"] = "paper"
+    linear_maps: int = 2  # of the projection; 0 leaves the attention to work on the encoder's own features
+    pool: int = 32  # the run of points whose maximum is one row of a block's statistics
+    pull: bool = True  # the cross attention: QUEST's, and APP's CAP
+    push: bool = True  # APP's ACP, and Seg-PN's gate. With neither, the projection works alone.
+    power: Literal["learned", "abf", "rbf"] = "learned"  # HiConv's: abf fixes it at 1, rbf at 2 and drops the sign
+    sign: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (0 <= self.linear_maps <= 8 and 1 <= self.pool <= 2048 and 2048 % self.pool == 0):
+            raise InputError("linear_maps must be from 0 to 8, and pool a power of two up to 2048")
+        if self.rule != "taylor" and (self.power, self.sign) != ("learned", True):
+            raise InputError("power and sign belong to the taylor rule")
+        if self.head == "residual" and (self.wiring == "released" or self.rule == "taylor"):
+            raise InputError("the residual head has only the paper wiring, and a frozen encoder")
+        if self.head != "residual" and len(self.branches) > 1:
+            raise InputError("only the residual head takes two branches")
+
+
+def _trained(network: Network, **changes: Any) -> TrainedNetwork:
+    return TrainedNetwork(**asdict(network) | changes)
+
+
+TRAINED = {
+    "tfs3d-t": _trained(_TFS3D, d=10, beta=70, xyz_weight=0, head="quest"),
+    "tfs3d-t*": _trained(_TFS3D, d=5, beta=70, xyz_weight=0, head="quest"),
+    "taylorseg-pn": _trained(_SEG_NN, rule="taylor", d=10, k_up=10, xyz_weight=0, head="app"),
+    "seg-pn": _trained(_SEG_NN, d=10, k_up=10, xyz_weight=0, head="seg-pn"),
+    "tfs3d-r": _trained(_TFS3D, head="residual"),
 }

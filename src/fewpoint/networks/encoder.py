@@ -1,27 +1,29 @@
 """The one encoder of all the networks: embed, pool down the levels, and interpolate back up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace
 
+from fewpoint import extras
 from fewpoint.networks.config import Network
 from fewpoint.networks.features import Features
 from fewpoint.networks.levels import POSITION_SHARE, Draws, build_levels, log_linear
 from fewpoint.ops import Array, Edges, Ops, Stencil, cpu
 
+_GPU_PAIRS = 32 * 2048**2  # bounds the distance matrices of one batch
 _float32 = partial(np.ascontiguousarray, dtype=np.float32)
 
 
 class Blocks(NamedTuple):
     """B blocks of n points each."""
 
-    xyz: Array  # B x n x 3, from each block's minimum
-    unit: Array  # the same, over each block's maximum on each axis
-    rgb: Array | None  # in [0, 1]
+    xyz: np.ndarray  # B x n x 3, from each block's minimum
+    unit: np.ndarray  # the same, over each block's maximum on each axis
+    rgb: np.ndarray | None  # in [0, 1]
 
     @classmethod
     def of(cls, xyz: np.ndarray, rgb: np.ndarray | None) -> "Blocks":
@@ -44,7 +46,7 @@ class Encoder:
     def __init__(
         self, network: Network, draws: Draws, ops: Ops = cpu, convert: Callable[[np.ndarray], Array] = _float32
     ) -> None:
-        self.network, self.draws, self.ops = network, draws, ops
+        self.network, self.draws, self.ops, self.convert = network, draws, ops, convert
         self.levels = build_levels(network, draws, ops, convert)
         # E0 as one matrix product and one sine: each channel has an axis, a frequency and a phase.
         self._frequencies = convert(np.kron(np.eye(3), np.repeat(log_linear(network.beta, network.d), 2)))
@@ -53,8 +55,20 @@ class Encoder:
     def __call__(self, blocks: Blocks, branch: str) -> Features:
         return self.decode(self.descend(blocks, branch))
 
+    def branches(self, blocks: Blocks) -> dict[str, Features]:
+        return {branch: self(blocks, branch) for branch in self.network.branches}
+
+    def batches(self, sizes: Sequence[int]) -> Iterator[slice]:
+        """Runs of blocks of one size that go through together: many on a GPU, and one on the CPU's threads."""
+        start = 0
+        for size, run in groupby(sizes):
+            end, step = start + len(list(run)), 1 if self.ops is cpu else max(_GPU_PAIRS // size**2, 1)
+            yield from (slice(first, min(first + step, end)) for first in range(start, end, step))
+            start = end
+
     def descend(self, blocks: Blocks, branch: str) -> list[Stage]:
-        ops, position, colour = self.ops, getattr(blocks, branch), blocks.rgb if self.network.colour else None
+        ops, position = self.ops, self.convert(getattr(blocks, branch))
+        colour = self.convert(blocks.rgb) if self.network.colour and blocks.rgb is not None else None
         xp = array_namespace(position)
         features = self._embed(position)
         if colour is not None and self.network.colour_at_level0:
@@ -88,3 +102,13 @@ class Encoder:
         index, squared = self.ops.nearest(fine, coarse, min(self.network.k_up, coarse.shape[1]))
         weight = (squared + 1e-8) ** (-self.network.distance_power / 2)
         return Stencil(index, weight / array_namespace(weight).sum(weight, axis=-1, keepdims=True))
+
+
+def open_encoder(network: Network, draws: Draws, device: str) -> Encoder:
+    """On the fused kernels for "cpu", and on the torch ops for any other device."""
+    if device == "cpu":
+        return Encoder(network, draws)
+    extras.require("torch", f"the device {device}")
+    from fewpoint.ops import torch as torch_ops
+
+    return Encoder(network, draws, torch_ops, torch_ops.converter(device))

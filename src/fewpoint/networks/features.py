@@ -32,10 +32,6 @@ class Features:
             ops, fine, coarse, Stencil(stencil.index, stencil.weight * gain[..., None]), shift[..., None], lengths
         )
 
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in (self.fine, self.coarse, *self.stencil, self.lengths))
-
     def dense(self) -> Array:
         return self.ops.interpolate(self.coarse, self.stencil, self.shift, after=self.fine)
 

@@ -16,6 +16,13 @@ def class_sums(features: Features, branch: str, membership: Array) -> Array:
     return features.sums(membership / features.lengths[..., None] if branch == "unit" else membership)
 
 
+def episode_prototypes(sums: Array) -> Array:
+    """The background and then each way, from the ... x ways x shots x 2 x width sums outside and inside the masks."""
+    xp = array_namespace(sums)
+    by_way = xp.sum(sums, axis=-3)
+    return xp.concat([xp.sum(by_way[..., 0, :], axis=-2, keepdims=True), by_way[..., 1, :]], axis=-2)
+
+
 def log_scores(network: Network, features: Mapping[str, Features], prototypes: Mapping[str, Array]) -> Array:
     """B x n x classes. The scores themselves would underflow."""
     terms = []

@@ -1,15 +1,16 @@
-"""A training-free network as a method for whole scans. There is no background class, and so no floor."""
+"""Networks as methods for whole scans. There is no background class, and so no floor."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from array_api_compat import to_device
 
 from fewpoint import parallel, progress
 from fewpoint.columns import column_side, cut_blocks
 from fewpoint.method import Beliefs, Lesson, Piece, prefixed, section, shared_sources
 from fewpoint.networks.config import Network
-from fewpoint.networks.encoder import Blocks, Encoder
-from fewpoint.networks.features import Features
+from fewpoint.networks.encoder import Blocks, Encoder, open_encoder
+from fewpoint.ops import Array
 from fewpoint.networks.levels import draw
 from fewpoint.networks.prototypes import class_sums, log_scores
 from fewpoint.tiles import Lattice
@@ -21,9 +22,10 @@ class BlockwiseNetwork:
     """What all networks do with a scan. Subclasses learn from its blocks, and score one."""
 
     sources: tuple[str, ...]
+    encoder: Encoder
 
-    def __init__(self, config: Network, seed: int) -> None:
-        self.config, self.seed = config, seed
+    def __init__(self, config: Network, seed: int, device: str) -> None:
+        self.config, self.seed, self.device = config, seed, device
         self.sources = ("colour",) if config.colour else ()
 
     @property
@@ -42,25 +44,26 @@ class BlockwiseNetwork:
         look = "colour" if piece.sources else "plain"
         xyz, colour = piece.cloud.xyz, piece.cloud.colour() if piece.sources else None
 
-        def probabilities(block: np.ndarray) -> np.ndarray:
-            scores = self.score(self.blocks(xyz, colour, block), look)
-            odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        def probabilities(span: slice) -> np.ndarray:
+            scores = to_numpy(self.score(self.blocks(xyz, colour, np.array(blocks[span])), look))
+            odds = np.exp(scores - scores.max(axis=-1, keepdims=True)).reshape(-1, scores.shape[-1])
             return odds / odds.sum(axis=1, keepdims=True)
 
-        blocks, parts = cut_blocks(xyz, self.side, self.seed), []
+        blocks, parts = sorted(cut_blocks(xyz, self.side, self.seed), key=len), []
+        spans = self.encoder.batches([len(block) for block in blocks])
         with progress.task("Labelling", len(xyz)) as advance:
-            for values in parallel.imap(probabilities, blocks):
+            for values in (parallel.imap if self.device == "cpu" else map)(probabilities, spans):
                 parts.append(values)
                 advance(len(values))
         return Beliefs(np.concatenate(parts), np.argsort(np.concatenate(blocks)))
 
-    def score(self, blocks: Blocks, look: str) -> np.ndarray:
-        """n x classes log odds for one block."""
+    def score(self, blocks: Blocks, look: str) -> Array:
+        """B x n x classes log odds."""
         raise NotImplementedError
 
     def blocks(self, xyz: np.ndarray, colour: np.ndarray | None, points: np.ndarray) -> Blocks:
-        # A column is made one unit wide, like the metre of the networks' own blocks.
-        return Blocks.of(xyz[points][None] / self.side, None if colour is None else colour[points][None])
+        """From B x n indices. A column is made one unit wide, like the metre of the networks' own blocks."""
+        return Blocks.of(xyz[points] / self.side, None if colour is None else colour[points])
 
     def labelled_blocks(self, lessons: Iterable[Lesson]) -> Iterable[tuple[dict[str, Blocks], np.ndarray]]:
         """Each block that holds a label, in each look, with its labels."""
@@ -69,21 +72,21 @@ class BlockwiseNetwork:
             for points in cut_blocks(piece.cloud.xyz, self.side, self.seed):
                 if labels[points].max() >= 0:
                     yield (
-                        {look: self.blocks(piece.cloud.xyz, rgb, points) for look, rgb in colours.items()},
+                        {look: self.blocks(piece.cloud.xyz, rgb, points[None]) for look, rgb in colours.items()},
                         labels[points],
                     )
 
 
 class FreeNetwork(BlockwiseNetwork):
     def fit(self, lessons: Iterable[Lesson], classes: int) -> None:
-        self.encoder = Encoder(self.config, draw(self.config, self.seed))
+        self.encoder = open_encoder(self.config, draw(self.config, self.seed), self.device)
 
         def sums(job: tuple[dict[str, Blocks], np.ndarray]) -> dict[str, np.ndarray]:
-            membership = (job[1][None, :, None] == np.arange(classes)).astype(np.float32)
+            membership = self.encoder.convert(job[1][None, :, None] == np.arange(classes))
             return {
-                f"{look}.{branch}": class_sums(features, branch, membership)[0]
+                f"{look}.{branch}": to_numpy(class_sums(features, branch, membership)[0])
                 for look, blocks in job[0].items()
-                for branch, features in self._encode(blocks).items()
+                for branch, features in self.encoder.branches(blocks).items()
             }
 
         self.prototypes: dict[str, np.ndarray] = {}
@@ -92,8 +95,9 @@ class FreeNetwork(BlockwiseNetwork):
                 self.prototypes |= {name: self.prototypes.get(name, 0) + values for name, values in part.items()}
                 advance(1)
 
-    def score(self, blocks: Blocks, look: str) -> np.ndarray:
-        return log_scores(self.config, self._encode(blocks), section(self.prototypes, look))[0]
+    def score(self, blocks: Blocks, look: str) -> Array:
+        prototypes = {branch: self.encoder.convert(each) for branch, each in section(self.prototypes, look).items()}
+        return log_scores(self.config, self.encoder.branches(blocks), prototypes)
 
     def state(self) -> dict[str, np.ndarray]:
         return (
@@ -104,7 +108,8 @@ class FreeNetwork(BlockwiseNetwork):
 
     def restore(self, state: Mapping[str, np.ndarray], sources: tuple[str, ...]) -> None:
         self.sources, self.side, self.prototypes = sources, float(state["side"]), section(state, "prototypes")
-        self.encoder = Encoder(self.config, section(state, "draws"))
+        self.encoder = open_encoder(self.config, section(state, "draws"), self.device)
 
-    def _encode(self, blocks: Blocks) -> dict[str, Features]:
-        return {branch: self.encoder(blocks, branch) for branch in self.config.branches}
+
+def to_numpy(array: Array) -> np.ndarray:
+    return np.asarray(to_device(array, "cpu"))

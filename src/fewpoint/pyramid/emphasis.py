@@ -29,6 +29,11 @@ TABLES = {
     "coarse": 2.5,
 }
 OWN = {("height", "terrain"): 50, ("height", "span"): 1}
+# Another object of a class has the same posture and height, but seldom the same colour or surroundings.
+FOR_OBJECTS = {
+    **{"flatness": 6, "uprightness": 2, "height": 4, "high3": 6, "level5": 0.4, "level4": 0.6},
+    **{"light": 0.5, "redness": 0.15, "yellowness": 0.15, "scatter": 0.5, "spacing": 0.3, "span": 0.25},
+}
 FIELD = 20  # the user named it, so it matters
 
 
@@ -45,6 +50,9 @@ def emphasis(config: PyramidConfig, sources: Sequence[str], usable: Collection[s
             or (not config.terrain and name.startswith(("terrain", "top")))
             or (not config.segments and table in ("fine", "coarse"))
         )
-        return 0 if unused else OWN.get((table, name), KINDS.get(name, 1) * TABLES[table]) if config.emphasis else 1
+        if unused or config.emphasis == "even":
+            return not unused
+        usual = OWN.get((table, name), KINDS.get(name, 1) * TABLES[table])
+        return usual * (FOR_OBJECTS.get(name, 1) * FOR_OBJECTS.get(table, 1) if config.emphasis == "objects" else 1)
 
     return np.array([weight(*column) for column in column_names(sources)], float)

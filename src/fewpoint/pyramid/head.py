@@ -70,8 +70,8 @@ def draw_sample(lessons: Iterable[tuple[Description, np.ndarray]], classes: int,
 
 def fit_head(sample: Sample, emphasis: np.ndarray, config: PyramidConfig, seed: int) -> Head:
     """The more is labelled, the more the labels decide: narrower waves, a weaker ridge and less self-training."""
-    dabs, classes = float(sample.dabs), int(sample.classes.max()) + 1
-    importance = emphasis * _relevance(sample, emphasis) ** ((dabs - 1) / (dabs + 2)) if config.relevance else emphasis
+    dabs, classes = config.dabs or float(sample.dabs), int(sample.classes.max()) + 1
+    importance = emphasis * _relevance(sample, emphasis, dabs) ** ((dabs - 1) / (dabs + 2)) if config.relevance else emphasis
     waves = Waves.draw(np.random.default_rng(seed), config.waves, importance, 0.65 * dabs**0.15)
     labelled, unlabelled = parallel.each(waves, [sample.labelled, sample.unlabelled])
     gram, moments = _normal_equations(
@@ -115,12 +115,12 @@ def _lowest(keys: np.ndarray, groups: np.ndarray, quotas: np.ndarray) -> np.ndar
     return order[rank < quotas[groups[order]]]
 
 
-def _relevance(sample: Sample, emphasis: np.ndarray) -> np.ndarray:
+def _relevance(sample: Sample, emphasis: np.ndarray, dabs: float) -> np.ndarray:
     """Each feature's Fisher ratio, averaged so that every pair of classes has the same say."""
     members = np.split(sample.labelled, np.flatnonzero(np.diff(sample.classes)) + 1)
     means = np.array([each.mean(axis=0) for each in members])
     # A few dabs show too little of a class's spread.
-    spreads = np.array([each.var(axis=0) for each in members]) + 0.02 + 0.3 / np.sqrt(sample.dabs)
+    spreads = np.array([each.var(axis=0) for each in members]) + 0.02 + 0.3 / np.sqrt(dabs)
     ratios = (means[:, None] - means) ** 2 / (spreads[:, None] + spreads)
     return (ratios / (ratios @ emphasis + 1e-9)[..., None]).mean(axis=(0, 1)) + 1e-6
 

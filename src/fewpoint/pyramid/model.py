@@ -12,7 +12,8 @@ from fewpoint.pyramid.description import Description, describe
 from fewpoint.pyramid.emphasis import emphasis
 from fewpoint.pyramid.grid import BLOCK, Grid
 from fewpoint.pyramid.head import Head, Sample, draw_sample, fit_head
-from fewpoint.pyramid.memory import Memory, fingerprint
+from fewpoint.pyramid.fingerprint import fingerprint
+from fewpoint.memory import Memory
 from fewpoint.pyramid.waves import Scaling, Waves, score_cells
 from fewpoint.tiles import Lattice
 
@@ -20,6 +21,8 @@ HALO_BLOCKS = 2
 
 
 class Pyramid:
+    sources: tuple[str, ...]
+
     def __init__(self, config: PyramidConfig, seed: int, use: Sequence[str], memory: Memory) -> None:
         self.config, self.seed, self.memory = config, seed, memory
         self.sources = tuple(dict.fromkeys([*channels.SOURCES, *use]))
@@ -27,7 +30,7 @@ class Pyramid:
     def calibrate(self, examples: Sequence[Piece]) -> None:
         sources, clouds = shared_sources(examples), [piece.cloud for piece in examples]
         key = "calibration", *map(fingerprint, examples)
-        self._adopt(self.memory.recall(key, 0, lambda: calibrate(clouds, sources)))
+        self._adopt(self.memory.recall(key, 1, lambda: calibrate(clouds, sources)))
 
     def fit(self, lessons: Iterable[Lesson], classes: int) -> None:
         described = ((self.describe(piece), labels) for piece, labels in lessons)

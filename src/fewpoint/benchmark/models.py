@@ -1,0 +1,174 @@
+"""fewpoint's own methods, as models for episodes."""
+
+import pkgutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fewpoint import parallel
+from fewpoint.benchmark.datasets import Dataset
+from fewpoint.benchmark.episodes import Block, Task
+from fewpoint.benchmark.evaluation import Model
+from fewpoint.cloud import Cloud
+from fewpoint.errors import InputError
+from fewpoint.files import PathLike
+from fewpoint.memory import Memory
+from fewpoint.networks.config import PRESETS, TRAINED, Network
+from fewpoint.networks.encoder import Blocks, Encoder, open_encoder
+from fewpoint.networks.features import Features
+from fewpoint.networks.levels import draw
+from fewpoint.networks.prototypes import class_sums, episode_prototypes, log_scores, with_floor
+from fewpoint.segmenter import DEFAULT_METHOD, Segmenter, check_method
+from fewpoint.settings import configured
+
+CACHE_MEGABYTES = 2000
+
+_ON_SCANNET = {name: {"levels": 2, "beta": 20} for name in ("seg-nn", "taylorseg-nn")}
+# An episode's supports are other objects than its queries, so their colours and their class shares do not carry over.
+_PYRAMID_IN_EPISODES = {"emphasis": "objects", "priors": False, "refits": 0, "smoothing": 16}
+
+
+def load_model(
+    method: str,
+    data: Dataset | None = None,
+    *,
+    settings: Mapping[str, object] | None = None,
+    seed: int = 0,
+    weights: PathLike | None = None,
+    wiring: str | None = None,
+    device: str = "cpu",
+    cache_megabytes: int = CACHE_MEGABYTES,
+) -> Model:
+    """A method by name, set up as its paper has it for `data`. `package.module:name` calls that with the settings."""
+    settings = dict(settings or {})
+    if ":" in method:
+        try:
+            factory = pkgutil.resolve_name(method)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(f"cannot load the model {method}: {error}") from error
+        return factory(**settings)
+    check_method(method, weights, settings, device)
+    if method in TRAINED:
+        from fewpoint.benchmark.trained import TrainedModel
+        from fewpoint.networks.trained import weights as stored
+
+        return TrainedModel(*stored.load(Path(weights or ""), method, device), wiring)
+    if wiring:
+        raise InputError(f"{method} has no trained head, and so no wiring")
+    if method == DEFAULT_METHOD:
+        return PyramidModel(_PYRAMID_IN_EPISODES | settings, seed)
+    tuned = _ON_SCANNET.get(method, {}) if data and data.spec.name == "scannet" else {}
+    network = configured(PRESETS[method], {**tuned, **settings})
+    encoder = open_encoder(network, draw(network, seed), device)
+    return FreeModel(encoder, cache_megabytes) if device == "cpu" else BatchedFreeModel(encoder)
+
+
+def stacked(blocks: Sequence[Block]) -> Blocks:
+    return Blocks.of(np.stack([b.xyz for b in blocks]), None if blocks[0].rgb is None else np.stack([b.rgb for b in blocks]))  # type: ignore[misc]
+
+
+def _in_and_out(masks: Sequence[np.ndarray]) -> np.ndarray:
+    return np.stack([~np.array(masks), np.array(masks)], axis=-1).astype(np.float32)
+
+
+class FreeModel:
+    """A training-free network on the CPU: a block at a time, with a cache."""
+
+    thread_safe = True
+
+    def __init__(self, encoder: Encoder, cache_megabytes: int = 0) -> None:
+        self.encoder, self.network = encoder, encoder.network
+        # A support leaves only two sums, so those get a share of their own that queries cannot push out.
+        self._supports, self._queries = Memory(cache_megabytes * 200_000), Memory(cache_megabytes * 800_000)
+
+    def warm_up(self, task: Task) -> None:
+        FreeModel(self.encoder).predict(task)
+
+    def predict(self, task: Task) -> list[np.ndarray]:
+        return [with_floor(self.network, scores).argmax(axis=-1) for scores in self.log_scores(task)]
+
+    def log_scores(self, task: Task) -> list[np.ndarray]:
+        pairs = [pair for way in zip(task.supports, task.masks, strict=True) for pair in zip(*way, strict=True)]
+        sums = np.stack(parallel.each(lambda pair: self._sums(*pair), pairs), axis=1)
+        by_way = sums.reshape(len(sums), len(task.supports), -1, *sums.shape[2:])
+        prototypes = {branch: episode_prototypes(each) for branch, each in zip(self.network.branches, by_way, strict=True)}
+        return parallel.each(lambda query: log_scores(self.network, self._features(query), prototypes)[0], task.queries)
+
+    def _encode(self, block: Block) -> dict[str, Features]:
+        return self.encoder.branches(stacked([block]))
+
+    def _sums(self, block: Block, mask: np.ndarray) -> np.ndarray:
+        def compute() -> np.ndarray:
+            return np.concatenate([class_sums(f, branch, _in_and_out([mask])) for branch, f in self._encode(block).items()])
+
+        size = len(mask) + 8 * len(self.network.branches) * sum(self.network.widths)
+        return compute() if block.key is None else self._supports.recall((block.key, mask.tobytes()), size, compute)
+
+    def _features(self, block: Block) -> dict[str, Features]:
+        if block.key is None:
+            return self._encode(block)
+        return self._queries.recall(block.key, len(block.xyz) * _bytes_a_point(self.network), lambda: self._encode(block))
+
+
+class BatchedFreeModel:
+    """A training-free network on a GPU, where the blocks of many episodes go through together."""
+
+    batch = 16
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder, self.network = encoder, encoder.network
+
+    def warm_up(self, task: Task) -> None:
+        self.predict(task)
+
+    def predict(self, task: Task) -> list[np.ndarray]:
+        return self.predict_batch([task])[0]
+
+    def predict_batch(self, tasks: Sequence[Task]) -> list[list[np.ndarray]]:
+        import torch
+
+        ways = len(tasks[0].supports)
+        supports = [block for task in tasks for way in task.supports for block in way]
+        masks = [mask for task in tasks for way in task.masks for mask in way]
+        sums: dict[str, list[Any]] = {branch: [] for branch in self.network.branches}
+        for span in self.encoder.batches([len(block.xyz) for block in supports]):
+            for branch, features in self.encoder.branches(stacked(supports[span])).items():
+                sums[branch].append(class_sums(features, branch, self.encoder.convert(_in_and_out(masks[span]))))
+        prototypes = {
+            branch: episode_prototypes(torch.cat(parts).unflatten(0, (len(tasks), ways, -1))).repeat_interleave(ways, 0)
+            for branch, parts in sums.items()
+        }
+        queries, labels = [query for task in tasks for query in task.queries], []
+        for span in self.encoder.batches([len(block.xyz) for block in queries]):
+            own = {branch: each[span] for branch, each in prototypes.items()}
+            scores = log_scores(self.network, self.encoder.branches(stacked(queries[span])), own)
+            labels += list(with_floor(self.network, scores).argmax(-1).cpu().numpy())
+        return [labels[span] for span in parallel.spans(len(labels), ways)]
+
+
+class PyramidModel:
+    """Each episode's supports are the examples of a new `Segmenter`, with the background as one more class."""
+
+    thread_safe = True
+
+    def __init__(self, settings: Mapping[str, object], seed: int) -> None:
+        self.settings, self.seed = settings, seed
+        Segmenter(settings=settings)  # to refuse a bad setting at once
+
+    def warm_up(self, task: Task) -> None:
+        self.predict(task)
+
+    def predict(self, task: Task) -> list[np.ndarray]:
+        labels = [mask * (way + 1) for way, masks in enumerate(task.masks) for mask in masks]
+        if len(np.unique(np.concatenate(labels))) == 1:
+            return [np.full(len(query.xyz), labels[0][0]) for query in task.queries]
+        model = Segmenter(settings={"dabs": len(task.supports[0]), **self.settings}, seed=self.seed)
+        model.fit([Cloud(block.xyz, block.rgb) for way in task.supports for block in way], labels)
+        return [model.predict(Cloud(query.xyz, query.rgb)) for query in task.queries]
+
+
+def _bytes_a_point(network: Network) -> int:
+    """Of a block's kept features: level 0, the rest on half the points, and the stencil."""
+    return 4 * len(network.branches) * (network.widths[0] + sum(network.widths[1:]) // 2 + 2 * network.k_up + 1)
