@@ -20,12 +20,17 @@ def load_shared(relative):
     return importlib.import_module(path.stem)
 
 
-def seconds(function, repeats=1):
+def unpack_s3dis(folder):
+    subprocess.run([sys.executable, "-B", SHARED / "episodes/unpack.py", folder], check=True)
+    return folder
+
+
+def seconds(function, *arguments, repeats=1):
     """The median time of a call."""
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
-        function()
+        function(*arguments)
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 

@@ -1,55 +1,93 @@
-"""The golden episode, with all four blocks encoded afresh, beside the plain PyTorch yardstick."""
+"""The golden episode, with all four blocks encoded afresh, beside the plain PyTorch yardstick.
+
+`python networks.py` times the CPU. `python networks.py cuda` checks the golden values on a GPU, and times it.
+"""
 
 import sys
+import tempfile
 
 import numpy as np
-from common import SHARED, heading, load_shared, measure_process, row, seconds
+from common import SHARED, heading, load_shared, measure_process, row, seconds, unpack_s3dis
 
 from fewpoint import parallel
-from fewpoint.networks.config import PRESETS
-from fewpoint.networks.encoder import Blocks, Encoder
-from fewpoint.networks.prototypes import class_sums, log_scores
+from fewpoint.benchmark import Block, Dataset, Setup, Task
+from fewpoint.benchmark.models import BatchedFreeModel, FreeModel
+from fewpoint.networks.config import PRESETS, TRAINED
+from fewpoint.networks.encoder import open_encoder
+
+FREE = ("tfs3d", "seg-nn", "taylorseg-nn")
 
 
-def episode_runner(name):
-    episode, network = dict(np.load(SHARED / "golden/episode.npz")), PRESETS[name]
-    encoder = Encoder(network, np.load(SHARED / f"golden/{name}.npz"))
-    blocks = [Blocks(*(episode[key][[i]].astype(np.float32) for key in Blocks._fields)) for i in range(4)]
-    membership = np.eye(3, dtype=np.float32)[episode["support_mask"] * [[1], [2]]]
-
-    def support(i):
-        return {b: class_sums(encoder(blocks[i], b), b, membership[[i]])[0] for b in network.branches}
-
-    def run():
-        first, second = parallel.each(support, [0, 1])
-        prototypes = {branch: first[branch] + second[branch] for branch in first}
-        return parallel.each(
-            lambda block: log_scores(network, {b: encoder(block, b) for b in first}, prototypes), blocks[2:]
-        )
-
-    return run
+def golden_task():
+    episode = np.load(SHARED / "golden/episode.npz")
+    blocks = [Block(xyz, rgb) for xyz, rgb in zip(episode["xyz"], episode["rgb"], strict=True)]
+    return Task([blocks[:1], blocks[1:2]], [[mask] for mask in episode["support_mask"]], blocks[2:])
 
 
-def main():
-    import torch
+def golden_encoder(name, device="cpu"):
+    return open_encoder(PRESETS[name], np.load(SHARED / f"golden/{name}.npz"), device)
 
-    torch.set_num_threads(2)
-    plain = load_shared("golden/plain.py")
+
+def agrees(ours, theirs):
+    return (np.abs(np.asarray(ours) - theirs).max(-1) <= 0.01).mean() >= 0.995
+
+
+def training_free(plain, task):
     heading("network", "plain.py, s", "episodes/s, 1 thread", "2 threads", "times as fast", "peak MB")
-    for name in ("tfs3d", "seg-nn", "taylorseg-nn"):
-        run, times = episode_runner(name), {}
-        assert (np.abs(np.concatenate(run()) - plain.scores(name)).max(-1) <= 0.01).mean() >= 0.995
-        yardstick = seconds(lambda name=name: plain.scores(name), 3)
+    for name in FREE:
+        model, times = FreeModel(golden_encoder(name)), {}
+        assert agrees(model.log_scores(task), plain.scores(name))
+        yardstick = seconds(plain.scores, name, repeats=3)
         for count in (1, 2):
             with parallel.threads(count):
-                times[count] = seconds(run, 15)
+                times[count] = seconds(model.predict, task, repeats=15)
         peak = measure_process([sys.executable, __file__, name])[1]
         rates = (f"{1 / each:.1f}" for each in times.values())
         row(name, f"{yardstick:.2f}", *rates, f"{yardstick / times[2]:.0f}", f"{peak:.0f}")
 
 
+def trained(plain, task):
+    import torch
+
+    from fewpoint.benchmark.trained import TrainedModel
+    from fewpoint.benchmark.training import Trainer
+    from fewpoint.networks.trained import TrainedNet
+
+    heading("network", "plain.py, s", "episodes/s", "times as fast", "training step, s", "over plain.py's inference")
+    with tempfile.TemporaryDirectory() as scratch, parallel.threads(2):
+        data = Dataset(unpack_s3dis(scratch), "s3dis")
+        for name in ("tfs3d-t", "seg-pn", "taylorseg-pn"):
+            golden = np.load(SHARED / f"golden/{name}.npz")
+            net = TrainedNet(TRAINED[name], golden).eval()
+            net.load_state_dict({key: torch.tensor(golden[key]) for key in net.state_dict() if key in golden}, strict=False)
+            model, trainer = TrainedModel(net, wiring="released"), Trainer(data, name, Setup(), {})
+            assert agrees(torch.stack(model.scores([task])[0]), plain.scores(name))
+            yardstick, ours = seconds(plain.scores, name, repeats=7), seconds(model.predict, task, repeats=25)
+            step = seconds(trainer.step, 0, repeats=25)
+            row(name, f"{yardstick:.2f}", f"{1 / ours:.1f}", f"{yardstick / ours:.1f}", f"{step:.3f}", f"{step / yardstick:.2f}")
+
+
+def on_gpu(device, task):
+    from fewpoint.networks.prototypes import with_floor
+
+    heading("network", "labels as golden", "episodes/s")
+    for name in FREE:
+        model, expected = BatchedFreeModel(golden_encoder(name, device)), np.load(SHARED / f"golden/{name}.npz")["log_scores"]
+        tasks = [task] * model.batch
+        same = np.equal(model.predict_batch(tasks)[-1], with_floor(model.network, expected).argmax(-1)).mean()
+        row(name, f"{same:.2%}", f"{len(tasks) / seconds(model.predict_batch, tasks, repeats=10):.0f}")
+
+
 if __name__ == "__main__":
-    if sys.argv[1:]:  # alone in a process, for its memory
-        seconds(episode_runner(sys.argv[1]), 10)
+    choice = sys.argv[1] if sys.argv[1:] else "all"
+    if choice in FREE:  # alone in a process, for its memory
+        seconds(FreeModel(golden_encoder(choice)).predict, golden_task(), repeats=10)
+    elif choice.startswith("cuda"):
+        on_gpu(choice, golden_task())
     else:
-        main()
+        import torch
+
+        torch.set_num_threads(2)
+        for part in (training_free, trained):
+            if choice in ("all", part.__name__):
+                part(load_shared("golden/plain.py"), golden_task())

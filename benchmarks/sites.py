@@ -49,7 +49,7 @@ def speed(sites):
         times = [
             seconds(lambda peer=peer, site=site, dabs=dabs: peer(site)(dabs)) for peer in (peers.forest, peers.cgal)
         ]
-        times.append(seconds(ours, 5))
+        times.append(seconds(ours, repeats=5))
         report(site.name, points, times)
         totals += [points, *times]
     report("all", totals[0], totals[1:])
@@ -117,10 +117,9 @@ def refit(sites):
     heading("scan", "first fit and predict, ms", "fit with new labels", "that and predict")
     for site in sites:
         cloud, first, second = site.clouds[0], site.dabs(5, 0)[0], site.dabs(20, 1)[0]
-        fresh = seconds(lambda cloud=cloud, first=first: Segmenter().fit(cloud, first).predict(cloud), 3)
+        fresh = seconds(lambda cloud=cloud, first=first: Segmenter().fit(cloud, first).predict(cloud), repeats=3)
         model = Segmenter().fit(cloud, first)
-        fit = seconds(lambda model=model, cloud=cloud, second=second: model.fit(cloud, second), 3)
-        predict = seconds(lambda model=model, cloud=cloud: model.predict(cloud), 3)
+        fit, predict = seconds(model.fit, cloud, second, repeats=3), seconds(model.predict, cloud, repeats=3)
         row(f"{site.name}, {len(cloud):,} points", *(f"{1000 * t:.0f}" for t in (fresh, fit, fit + predict)))
 
 

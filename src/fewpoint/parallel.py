@@ -26,29 +26,27 @@ _threads: ContextVar[int] = ContextVar("threads", default=_CORES)
 np.empty(31 << 20, np.uint8)
 
 
-class _SerialBlas:
-    """Counts its users, because the BLAS setting belongs to the process and callers may overlap."""
+class SharedLimit:
+    """A setting of the whole process, held for as long as anyone is inside. `impose` returns what lifts it."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limiter: Any = None
+    def __init__(self, impose: Callable[[], Callable[[], None]]) -> None:
+        self._impose, self._lock, self._users = impose, threading.Lock(), 0
 
     def __enter__(self) -> None:
         with self._lock:
             if self._users == 0:
-                self._limiter = _controller().limit(limits=1, user_api="blas")
+                self._lift = self._impose()
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if self._users == 0:
-                self._limiter.restore_original_limits()
+                self._lift()
 
 
-_serial_blas = _SerialBlas()
 _controller = cache(ThreadpoolController)
+_serial_blas = SharedLimit(lambda: _controller().limit(limits=1, user_api="blas").restore_original_limits)
 
 
 @cache

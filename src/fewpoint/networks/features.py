@@ -18,7 +18,7 @@ class Features:
     fine: Array  # B x n x C0
     coarse: Array  # B x m x C1
     stencil: Stencil
-    shift: Array  # B x 1 x 1
+    shift: Array  # B x n x 1
     lengths: Array  # B x n, of the whole rows
 
     @classmethod
@@ -28,6 +28,7 @@ class Features:
         gain, shift = standardiser(sums, squares, coarse.shape[2], standardised)
         squares = gain**2 * squares + 2 * gain * shift * sums + coarse.shape[2] * shift**2
         lengths = xp.sqrt(xp.clip(xp.vecdot(fine, fine) + squares, min=1e-24))
+        shift = xp.broadcast_to(shift, sums.shape)
         return cls(
             ops, fine, coarse, Stencil(stencil.index, stencil.weight * gain[..., None]), shift[..., None], lengths
         )
@@ -46,7 +47,7 @@ class Features:
         """B x V x width sums of the rows, under each column of B x n x V weights."""
         xp = array_namespace(weights)
         coarse = self.ops.scatter(weights, self.stencil, self.coarse.shape[1]).mT @ self.coarse
-        return xp.concat([weights.mT @ self.fine, coarse + self.shift * xp.sum(weights, axis=1)[..., None]], axis=-1)
+        return xp.concat([weights.mT @ self.fine, coarse + weights.mT @ self.shift], axis=-1)
 
 
 def standardiser(sums: Array, squares: Array, width: int, wanted: bool) -> tuple[Array, Array]:

@@ -59,7 +59,7 @@ class Ops(Protocol):
         """The erf form."""
 
     def interpolate(self, values: Array, stencil: Stencil, shift: Array, after: Array | None = None) -> Array:
-        """Each fine point's weighted sum of coarse rows, plus a B x 1 x 1 shift, following its row of `after`."""
+        """Each fine point's weighted sum of coarse rows, plus its B x n x 1 shift, following its row of `after`."""
 
     def interpolation_moments(self, values: Array, stencil: Stencil) -> tuple[Array, Array]:
         """The sum and the sum of squares of each row of `interpolate`, which need not be stored."""

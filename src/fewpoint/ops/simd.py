@@ -273,3 +273,13 @@ def exp(x: Lanes) -> Lanes:
     f = x - whole
     tail = 0.05550327 + f * (0.00967218 + f * 0.00134004)
     return _power_of_two(whole) * (1.0 + f * (0.69314721 + f * (0.24022228 + f * tail)))
+
+
+@inline
+def log(x: Lanes) -> Lanes:
+    """To 1e-6, for a normal number above 0: the series of artanh, on the mantissa."""
+    whole = rint(rough_log2(x))
+    mantissa = x * _power_of_two(0 - whole)
+    t = (mantissa - 1) / (mantissa + 1)
+    s = t * t
+    return whole * (1 / _LOG2_E) + t * (2 + s * (2 / 3 + s * (2 / 5 + s * (2 / 7))))

@@ -7,19 +7,28 @@ from fewpoint.ops.simd import WIDTH, aligned, kernel, load, load_some, splat, st
 
 # Channels are taken in strips, so that the strip of every coarse row stays in the second-level cache.
 _STRIP = 4 * WIDTH
+_NOTHING = np.empty((0, 0), np.float32)
 
 
 def interpolate(values: np.ndarray, stencil: Stencil, shift: np.ndarray, after: np.ndarray | None = None) -> np.ndarray:
-    lead = 0 if after is None else after.shape[2]
-    out = np.empty((*stencil.index.shape[:2], lead + values.shape[2]), np.float32)
-    if after is not None:
-        out[..., :lead] = after
-    _run(values, stencil, shift.ravel(), out)
+    out = np.empty((*stencil.index.shape[:2], values.shape[2] + (0 if after is None else after.shape[2])), np.float32)
+    for number, block in enumerate(zip(np.ascontiguousarray(values), *stencil, np.array(shift[..., 0], order="C"), strict=True)):
+        interpolate_block(*block, None if after is None else after[number], out[number])
     return out
 
 
+def interpolate_block(
+    values: np.ndarray, index: np.ndarray, weight: np.ndarray, shift: np.ndarray, after: np.ndarray | None, out: np.ndarray
+) -> None:
+    if after is not None:
+        out[:, : after.shape[1]] = after
+    _interpolate(aligned(len(values), _STRIP), values, index, weight, shift, _NOTHING, out)
+
+
 def interpolation_moments(values: np.ndarray, stencil: Stencil) -> tuple[np.ndarray, np.ndarray]:
-    moments = _run(values, stencil, np.zeros(len(values), np.float32), np.empty((len(values), 0, 0), np.float32))
+    moments = np.zeros((len(values), 2, stencil.index.shape[1]), np.float32)
+    for rows, index, weight, out in zip(np.ascontiguousarray(values), *stencil, moments, strict=True):
+        _interpolate(aligned(len(rows), _STRIP), rows, index, weight, np.empty(0, np.float32), out, _NOTHING)
     return moments[:, 0], moments[:, 1]
 
 
@@ -30,21 +39,13 @@ def scatter(values: np.ndarray, stencil: Stencil, count: int) -> np.ndarray:
     return out
 
 
-def _run(values: np.ndarray, stencil: Stencil, shifts: np.ndarray, out: np.ndarray) -> np.ndarray:
-    moments = np.zeros((len(values), 2, stencil.index.shape[1]), np.float32)
-    strip = aligned(values.shape[1], _STRIP)
-    for block in zip(np.ascontiguousarray(values), *stencil, shifts, moments, out, strict=True):
-        _interpolate(strip, *block)
-    return moments
-
-
 @kernel
 def _interpolate(
     strip: np.ndarray,
     values: np.ndarray,
     index: np.ndarray,
     weight: np.ndarray,
-    shift: np.float32,
+    shift: np.ndarray,
     moments: np.ndarray,
     out: np.ndarray,
 ) -> None:
@@ -56,7 +57,7 @@ def _interpolate(
             for part in range(0, _STRIP, WIDTH):
                 store(strip, (point, part), load_some(values, (point, start + part), left - part))
         for row in range(len(index)):
-            a = b = c = d = splat(shift)
+            a = b = c = d = splat(shift[row] if len(out) else np.float32(0))
             for edge in range(index.shape[1]):
                 point, share = index[row, edge], weight[row, edge]
                 a += load(strip, (point, 0)) * share

@@ -33,7 +33,7 @@ def pool_projected(edges: Edges, projection: Projection, high: bool) -> np.ndarr
         of_centres = rows[centres] @ projection.centre
         rows[:, :-6] *= scale
         terms = rows @ projection.difference, of_centres, projection.folded, shapes, centres, neighbours
-        first, second = _pool(*terms, out)
+        first, second = pool(*terms, None, None, out)
         count = neighbours.size * out.shape[1]
         mean, gain = np.float32(first / count), np.float32(1 / (deviation(first, second, count) + 1e-6))
         if high:
@@ -67,7 +67,7 @@ def _leaky(x: Lanes) -> Lanes:
 
 
 @inline
-def _folded_rows(folded: np.ndarray, start: int, left: int) -> tuple[Lanes, ...]:
+def folded_rows(folded: np.ndarray, start: int, left: int) -> tuple[Lanes, ...]:
     return (
         load_some(folded, (0, start), left),
         load_some(folded, (1, start), left),
@@ -79,37 +79,47 @@ def _folded_rows(folded: np.ndarray, start: int, left: int) -> tuple[Lanes, ...]
 
 
 @inline
-def _with_shape(y: Lanes, rows: tuple[Lanes, ...], shapes: np.ndarray, row: int, edge: int) -> Lanes:
+def with_shape(y: Lanes, rows: tuple[Lanes, ...], shapes: np.ndarray, row: int, edge: int) -> Lanes:
     y = y + rows[0] * shapes[row, edge, 0] + rows[1] * shapes[row, edge, 1] + rows[2] * shapes[row, edge, 2]
     return y + rows[3] * shapes[row, edge, 3] + rows[4] * shapes[row, edge, 4] + rows[5] * shapes[row, edge, 5]
 
 
+@inline
+def lifted(term: np.ndarray, affine: Lanes, row: int, edge: int, start: int, left: int) -> Lanes:
+    scale, shift = load_some(affine, (0, start), left), load_some(affine, (1, start), left)
+    return maximum(load_some(term, (row, edge, start), left) * scale + shift, 0)
+
+
 @kernel
-def _pool(
+def pool(
     of_points: np.ndarray,
     of_centres: np.ndarray,
     folded: np.ndarray,
     shapes: np.ndarray,
     centres: np.ndarray,
     neighbours: np.ndarray,
+    term: np.ndarray | None,
+    affine: np.ndarray | None,
     out: np.ndarray,
 ) -> tuple[float, float]:
-    """Writes max_j h W, and returns the sum and the sum of squares of h W."""
+    """Writes max_j h W, with a learned term added if there is one, and returns the sum and the sum of squares of h W."""
     width = out.shape[1]
     first = second = 0.0
     for row in range(len(centres)):
         sums, squares = splat(0), splat(0)
         for start in range(0, width, WIDTH):
             left = width - start
-            rows = _folded_rows(folded, start, left)
+            rows = folded_rows(folded, start, left)
             base = load_some(of_centres, (row, start), left) - load_some(of_points, (centres[row], start), left)
             highest = splat(-np.inf)
             for edge in range(neighbours.shape[1]):
                 y = base + load_some(of_points, (neighbours[row, edge], start), left)
-                y = _with_shape(y, rows, shapes, row, edge)
-                highest = maximum(y, highest)
+                y = with_shape(y, rows, shapes, row, edge)
                 sums += y
                 squares += y * y
+                if term is not None:
+                    y += lifted(term, affine, row, edge, start, left)
+                highest = maximum(y, highest)
             store_some(out, (row, start), left, highest)
         first += total(sums)
         second += total(squares)
@@ -145,14 +155,14 @@ def _pool_high(
         for run in range(6):
             for step in range(0, length, WIDTH):
                 start, source, left = run * length + step, run % 3 * length + step, length - step
-                rows = _folded_rows(folded, start, left)
+                rows = folded_rows(folded, start, left)
                 base = load_some(of_centres, (row, start), left) - load_some(of_points, (centres[row], start), left)
                 base -= mean
                 centre = load_some(features, (centres[row], source), left)
                 highest = splat(-np.inf)
                 for edge in range(neighbours.shape[1]):
                     point = neighbours[row, edge]
-                    y = _with_shape(base + load_some(of_points, (point, start), left), rows, shapes, row, edge)
+                    y = with_shape(base + load_some(of_points, (point, start), left), rows, shapes, row, edge)
                     x = (load_some(features, (point, source), left) - centre) * scale if run < 3 else centre
                     term = (x + (shapes[row, edge, run] + tints[point, run])) * weights[row, edge, run]
                     highest = maximum(y * gain + term, highest)

@@ -1,0 +1,203 @@
+"""The learned HiConv's term, and the gradients that training a TaylorConv needs. Each kernel takes one block.
+
+`ops.torch.dense` defines what they compute.
+"""
+
+import math
+
+import numpy as np
+
+from fewpoint.ops.cpu.projected import folded_rows, lifted, with_shape
+from fewpoint.ops.simd import (
+    WIDTH,
+    Lanes,
+    absolute,
+    exp,
+    inline,
+    kernel,
+    load_some,
+    log,
+    maximum,
+    sin_turns,
+    splat,
+    store_some,
+    total,
+    where,
+)
+
+_TURN = 2 * math.pi
+
+
+@inline
+def _add(array: np.ndarray, index: tuple[int, int], left: int, value: Lanes) -> None:
+    store_some(array, index, left, load_some(array, index, left) + value)
+
+
+@kernel
+def pool_gradients(
+    of_points: np.ndarray,
+    of_centres: np.ndarray,
+    folded: np.ndarray,
+    shapes: np.ndarray,
+    centres: np.ndarray,
+    neighbours: np.ndarray,
+    term: np.ndarray | None,
+    affine: np.ndarray | None,
+    d_highest: np.ndarray,
+    d_total: np.float32,
+    d_squares: np.float32,
+    d_points: np.ndarray,
+    d_centres: np.ndarray,
+    d_term: np.ndarray | None,
+    d_affine: np.ndarray | None,
+) -> None:
+    width, k = of_centres.shape[1], neighbours.shape[1]
+    ys = np.empty((k, WIDTH), np.float32)
+    for row in range(len(centres)):
+        for start in range(0, width, WIDTH):
+            left = width - start
+            rows = folded_rows(folded, start, left)
+            base = load_some(of_centres, (row, start), left) - load_some(of_points, (centres[row], start), left)
+            highest, winner = splat(-np.inf), splat(0)
+            for edge in range(k):
+                y = with_shape(base + load_some(of_points, (neighbours[row, edge], start), left), rows, shapes, row, edge)
+                store_some(ys, (edge, 0), WIDTH, y)
+                if term is not None:
+                    y += lifted(term, affine, row, edge, start, left)
+                winner, highest = where(y > highest, edge, winner), maximum(y, highest)
+            incoming, summed = load_some(d_highest, (row, start), left), splat(0)
+            for edge in range(k):
+                won = where(absolute(winner - edge) < 0.5, incoming, 0)
+                d_y = won + d_total + load_some(ys, (edge, 0), WIDTH) * (d_squares + d_squares)
+                _add(d_points, (neighbours[row, edge], start), left, d_y)
+                summed += d_y
+                if term is not None:
+                    _term_gradients(term, affine, row, edge, start, left, won, d_term, d_affine)
+            store_some(d_centres, (row, start), left, summed)
+            _add(d_points, (centres[row], start), left, 0 - summed)
+
+
+@inline
+def _term_gradients(
+    term: np.ndarray, affine: Lanes, row: int, edge: int, start: int, left: int, won: Lanes, d_term: Lanes, d_affine: Lanes
+) -> None:
+    passed = where(lifted(term, affine, row, edge, start, left) > 0, won, 0)
+    store_some(d_term, (row, edge, start), left, passed * load_some(affine, (0, start), left))
+    _add(d_affine, (0, start), left, passed * load_some(term, (row, edge, start), left))
+    _add(d_affine, (1, start), left, passed)
+
+
+@inline
+def _mean_feature(features: np.ndarray, neighbours: np.ndarray, row: int, start: int, left: int) -> Lanes:
+    summed = splat(0)
+    for edge in range(neighbours.shape[1]):
+        summed += load_some(features, (neighbours[row, edge], start), left)
+    return summed / neighbours.shape[1]
+
+
+@inline
+def _turns(phase: np.ndarray, offsets: np.ndarray, row: int, edge: int, start: int, left: int) -> Lanes:
+    turns = load_some(phase, (3, start), left)
+    for axis in range(3):
+        turns += load_some(phase, (axis, start), left) * offsets[row, edge, axis]
+    return maximum(turns, 0)
+
+
+@inline
+def _sign(g: Lanes) -> Lanes:
+    return where(g > 0, 1, where(g < 0, -1, 0))
+
+
+@kernel
+def taylor_term(
+    phase: np.ndarray,
+    power: np.float32,
+    signed: bool,
+    features: np.ndarray,
+    waves: np.ndarray,
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    term: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """`waves` are already centred. They are constant along each of six runs of channels; the first three have features."""
+    length = phase.shape[1] // 6
+    for row in range(len(neighbours)):
+        for run in range(6):
+            for step in range(0, length, WIDTH):
+                start, left = run * length + step, length - step
+                held = left if run < 3 else 0
+                mean, first, second = _mean_feature(features, neighbours, row, start, held), splat(0), splat(0)
+                for edge in range(neighbours.shape[1]):
+                    h = (load_some(features, (neighbours[row, edge], start), held) - mean + waves[row, edge, run]) * (1 / 3)
+                    g = h * sin_turns(_turns(phase, offsets, row, edge, start, left) + 0.25)
+                    u = exp(log(absolute(g) + 1e-6) * power)
+                    u = u * _sign(g) if signed else u
+                    store_some(term, (row, edge, start), left, u)
+                    first, second = first + u, second + u * u
+                _add(sums, (0, start), left, first)
+                _add(sums, (1, start), left, second)
+
+
+@kernel
+def taylor_gradients(
+    phase: np.ndarray,
+    power: np.float32,
+    signed: bool,
+    d_sums: np.ndarray,
+    features: np.ndarray,
+    waves: np.ndarray,
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    d_term: np.ndarray,
+    d_features: np.ndarray,
+    d_phase: np.ndarray,
+) -> float:
+    """Returns the gradient of the power. Lanes past a run's end get no gradient, so they add nothing."""
+    length, k, d_power = phase.shape[1] // 6, neighbours.shape[1], 0.0
+    for row in range(len(neighbours)):
+        by_power = splat(0)
+        for run in range(6):
+            for step in range(0, length, WIDTH):
+                start, left = run * length + step, length - step
+                held = left if run < 3 else 0
+                mean = _mean_feature(features, neighbours, row, start, held)
+                d_first, d_second = load_some(d_sums, (0, start), left), load_some(d_sums, (1, start), left) * 2
+                by_x = by_y = by_z = by_one = d_mean = splat(0)
+                for edge in range(k):
+                    h = (load_some(features, (neighbours[row, edge], start), held) - mean + waves[row, edge, run]) * (1 / 3)
+                    turns = _turns(phase, offsets, row, edge, start, left)
+                    cosine = sin_turns(turns + 0.25)
+                    size, sign = absolute(h * cosine) + 1e-6, _sign(h * cosine)
+                    logarithm = log(size)
+                    u = exp(logarithm * power)
+                    u = u * sign if signed else u
+                    by_log = (load_some(d_term, (row, edge, start), left) + d_first + d_second * u) * u
+                    by_power += by_log * logarithm
+                    d_g = by_log * sign * power / size
+                    d_turns, d_h = d_g * h * sin_turns(turns) * -_TURN, d_g * cosine * (1 / 3)
+                    by_x, by_y = by_x + d_turns * offsets[row, edge, 0], by_y + d_turns * offsets[row, edge, 1]
+                    by_z, by_one, d_mean = by_z + d_turns * offsets[row, edge, 2], by_one + d_turns, d_mean - d_h
+                    if held:
+                        _add(d_features, (neighbours[row, edge], start), left, d_h)
+                for edge in range(k if held else 0):
+                    _add(d_features, (neighbours[row, edge], start), left, d_mean / k)
+                for axis, gradient in enumerate((by_x, by_y, by_z, by_one)):
+                    _add(d_phase, (axis, start), left, gradient)
+        d_power += total(by_power)
+    return d_power
+
+
+@kernel
+def interpolation_gradients(
+    values: np.ndarray, index: np.ndarray, weight: np.ndarray, d_rows: np.ndarray, d_values: np.ndarray, d_weight: np.ndarray
+) -> None:
+    width, lead = values.shape[1], d_rows.shape[1] - values.shape[1]
+    for row in range(len(index)):
+        for edge in range(index.shape[1]):
+            point, share, along = index[row, edge], weight[row, edge], splat(0)
+            for start in range(0, width, WIDTH):
+                incoming = load_some(d_rows, (row, lead + start), width - start)
+                along += incoming * load_some(values, (point, start), width - start)
+                _add(d_values, (point, start), width - start, incoming * share)
+            d_weight[row, edge] = total(along)

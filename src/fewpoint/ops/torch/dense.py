@@ -1,0 +1,113 @@
+"""Each operation as its definition reads, in plain PyTorch. These run on GPUs, and are the kernels' test oracle."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fewpoint.ops import Edges, Stencil
+
+gelu = functional.gelu
+
+
+class Links(NamedTuple):
+    centres: Tensor  # B x m
+    neighbours: Tensor  # B x m x k
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    rows = index + values.shape[1] * torch.arange(len(values), device=values.device).view(-1, *[1] * (index.ndim - 1))
+    return values.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, index.shape)
+
+
+def differences(values: Tensor, links: Links) -> Tensor:
+    return take(values, links.neighbours) - take(values, links.centres)[:, :, None]
+
+
+def scaled(values: Tensor) -> Tensor:
+    return values / (values.flatten(1).std(dim=1).view(-1, 1, 1, 1) + 1e-5)
+
+
+def farthest_points(position: Tensor, count: int) -> Tensor:
+    picked = torch.zeros(len(position), count, dtype=torch.int64, device=position.device)
+    gaps = torch.full_like(position[..., 0], math.inf)
+    for turn in range(1, count):
+        gaps = torch.minimum(gaps, (position - take(position, picked[:, turn - 1 : turn])).square().sum(-1))
+        picked[:, turn] = gaps.argmax(dim=1)
+    return picked
+
+
+def nearest(queries: Tensor, position: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    # From differences: the usual product form loses the small distances that the decoder divides by.
+    squared = (queries[:, :, None, 0] - position[:, None, :, 0]).square_()
+    for axis in (1, 2):
+        offset = queries[:, :, None, axis] - position[:, None, :, axis]
+        squared.addcmul_(offset, offset)
+    squared, index = squared.topk(k, largest=False, sorted=False)
+    return index, squared
+
+
+def pool_modulated(edges: Edges, position_waves: Tensor, colour_waves: Tensor, form: Tensor) -> Tensor:
+    def encoded(values: Tensor, waves: Tensor) -> Tensor:
+        angles = scaled(differences(values, links))[..., None] * (2 * math.pi * waves)
+        return torch.cat([angles.sin(), angles.cos()], -1).flatten(-2)
+
+    links = Links(edges.centres, edges.neighbours)
+    change = scaled(differences(edges.features, links))
+    x = torch.cat([change, take(edges.features, edges.centres)[:, :, None].expand_as(change)], -1)
+    position = encoded(edges.position, position_waves)
+    colour = encoded(torch.zeros_like(edges.position) if edges.colour is None else edges.colour, colour_waves)
+    y = torch.zeros_like(x)
+    for factor, (one, by_position, by_colour) in zip((x, position, colour), form.tolist(), strict=True):
+        if one or by_position or by_colour:
+            y = torch.addcmul(y, factor, torch.add(one + by_position * position, colour, alpha=by_colour))
+    return y.amax(2) + y.mean(2)
+
+
+def pool_edges(
+    of_points: Tensor, of_centres: Tensor, folded: Tensor, shapes: Tensor, links: Links, term: Tensor | None, affine: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """With y = of_points[j] - of_points[c] + of_centres[c] + shapes folded: max_j (y + T), and each block's sums of y and y^2.
+
+    T is the B x m x k x C `term`. With a B x 2 x C `affine` it is ReLU(affine[0] term + affine[1]).
+    """
+    y = differences(of_points, links) + of_centres[:, :, None] + shapes @ folded
+    if term is not None and affine is not None:
+        term = torch.addcmul(affine[:, None, None, 1], affine[:, None, None, 0], term).relu()
+    return (y if term is None else y + term).amax(2), y.sum((1, 2, 3)), y.square().sum((1, 2, 3))
+
+
+def taylor_term(
+    features: Tensor, waves: Tensor, offsets: Tensor, neighbours: Tensor, phase: Tensor, power: Tensor, signed: bool
+) -> tuple[Tensor, Tensor]:
+    """HiConv's u = sign(g) (|g| + 1e-6)^power, and the 2 x C sums of u and u^2 over all edges.
+
+    g = (h - mean_j h) cos(2 pi ReLU((dp, 1) phase)), with a 4 x C `phase`. h is made from `features`, which are scaled,
+    and `waves`, the B x m x k x 6 values of E1(dp) + E1(rgb).
+    """
+    near = take(features, neighbours)
+    h = (functional.pad(near, (0, near.shape[-1])) + waves.repeat_interleave(near.shape[-1] // 3, -1)) / 3
+    g = (h - h.mean(2, keepdim=True)) * torch.cos(2 * math.pi * (offsets @ phase[:3] + phase[3]).relu())
+    u = (g.abs() + 1e-6) ** power * (g.sign() if signed else 1)
+    return u, torch.stack([u.sum((0, 1, 2)), u.square().sum((0, 1, 2))])
+
+
+def interpolate(values: Tensor, stencil: Stencil, shift: Tensor, after: Tensor | None = None) -> Tensor:
+    rows = stencil.index + values.shape[1] * torch.arange(len(values), device=values.device).view(-1, 1, 1)
+    sums = functional.embedding_bag(
+        rows.flatten(0, 1), values.flatten(0, 1), per_sample_weights=stencil.weight.flatten(0, 1), mode="sum"
+    ).unflatten(0, rows.shape[:2])
+    return sums + shift if after is None else torch.cat([after, sums + shift], -1)
+
+
+def interpolation_moments(values: Tensor, stencil: Stencil) -> tuple[Tensor, Tensor]:
+    rows = interpolate(values, stencil, values.new_zeros(1))
+    return rows.sum(-1), rows.square().sum(-1)
+
+
+def scatter(values: Tensor, stencil: Stencil, count: int) -> Tensor:
+    shares = (stencil.weight[..., None] * values[:, :, None]).flatten(1, 2)
+    index = stencil.index.flatten(1)[..., None].expand_as(shares).long()
+    return values.new_zeros(len(values), count, values.shape[2]).scatter_add(1, index, shares)
