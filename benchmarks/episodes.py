@@ -25,7 +25,12 @@ def dataset(work, name):
         from fewpoint.benchmark.prepare import prepare, rooms_of_scans
 
         ids = {code: code for code in range(len(SPECS[name].classes))}
-        prepare(rooms_of_scans(sorted(SHARED.glob("episodes/scannet-rooms/*.laz")), ids), SPECS[name], folder, least_points=300)
+        prepare(
+            rooms_of_scans(sorted(SHARED.glob("episodes/scannet-rooms/*.laz")), ids),
+            SPECS[name],
+            folder,
+            least_points=300,
+        )
     return Dataset(folder, name)
 
 
@@ -48,7 +53,9 @@ def main(work, name, *methods):
             scores, moved = [], []
             for fold in (0, 1):
                 setup = Setup(fold=fold, protocol=protocol, **SIZE)
-                model = trained_model(Path(work), data, method, int(steps), setup) if steps else load_model(method, data)
+                model = (
+                    trained_model(Path(work), data, method, int(steps), setup) if steps else load_model(method, data)
+                )
                 scores.append(f"{evaluate(model, data, setup).miou:.1f}")
                 if steps and protocol == "published":
                     moved.append(f"{audit(model, data, Setup(fold=fold, episodes=4)).scores['slots changed']:.1f}")

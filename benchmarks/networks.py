@@ -59,12 +59,21 @@ def trained(plain, task):
         for name in ("tfs3d-t", "seg-pn", "taylorseg-pn"):
             golden = np.load(SHARED / f"golden/{name}.npz")
             net = TrainedNet(TRAINED[name], golden).eval()
-            net.load_state_dict({key: torch.tensor(golden[key]) for key in net.state_dict() if key in golden}, strict=False)
+            net.load_state_dict(
+                {key: torch.tensor(golden[key]) for key in net.state_dict() if key in golden}, strict=False
+            )
             model, trainer = TrainedModel(net, wiring="released"), Trainer(data, name, Setup(), {})
             assert agrees(torch.stack(model.scores([task])[0]), plain.scores(name))
             yardstick, ours = seconds(plain.scores, name, repeats=7), seconds(model.predict, task, repeats=25)
             step = seconds(trainer.step, 0, repeats=25)
-            row(name, f"{yardstick:.2f}", f"{1 / ours:.1f}", f"{yardstick / ours:.1f}", f"{step:.3f}", f"{step / yardstick:.2f}")
+            row(
+                name,
+                f"{yardstick:.2f}",
+                f"{1 / ours:.1f}",
+                f"{yardstick / ours:.1f}",
+                f"{step:.3f}",
+                f"{step / yardstick:.2f}",
+            )
 
 
 def on_gpu(device, task):
@@ -72,7 +81,10 @@ def on_gpu(device, task):
 
     heading("network", "labels as golden", "episodes/s")
     for name in FREE:
-        model, expected = BatchedFreeModel(golden_encoder(name, device)), np.load(SHARED / f"golden/{name}.npz")["log_scores"]
+        model, expected = (
+            BatchedFreeModel(golden_encoder(name, device)),
+            np.load(SHARED / f"golden/{name}.npz")["log_scores"],
+        )
         tasks = [task] * model.batch
         same = np.equal(model.predict_batch(tasks)[-1], with_floor(model.network, expected).argmax(-1)).mean()
         row(name, f"{same:.2%}", f"{len(tasks) / seconds(model.predict_batch, tasks, repeats=10):.0f}")

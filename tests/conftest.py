@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -77,3 +78,18 @@ class Command:
 @pytest.fixture
 def cli(tmp_path):
     return Command(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def blocks_folder(tmp_path_factory):
+    """Synthetic S3DIS blocks: each is clutter, with a slab of one class in that class's own colour."""
+    folder, rng = tmp_path_factory.mktemp("blocks"), np.random.default_rng(0)
+    (folder / "data").mkdir()
+    colours = rng.permutation(np.indices((3, 2, 2)).reshape(3, -1).T * [127, 255, 255])
+    for code in range(12):
+        for number in range(3 if code == 9 else 12):
+            xyz = rng.random((4096, 3))
+            inside = np.abs(xyz[:, rng.integers(3)] - rng.uniform(0.2, 0.8)) < 0.15
+            rgb = np.clip(np.where(inside[:, None], colours[code], 128) + rng.normal(0, 45, xyz.shape), 0, 255)
+            np.save(folder / f"data/room{code}_block_{number}.npy", np.c_[xyz, rgb, np.where(inside, code, 12)])
+    return folder

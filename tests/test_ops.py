@@ -41,7 +41,9 @@ def test_interpolation_its_moments_and_its_transpose(seed, width):
     rng = np.random.default_rng(seed)
     values, fine = rng.normal(size=(2, 7, width)).astype("f4"), rng.normal(size=(2, 11, width)).astype("f4")
     stencil = Stencil(rng.integers(0, 7, (2, 11, 3), np.int32), rng.random((2, 11, 3), np.float32))
-    expected = (cpu.take(values, stencil.index.reshape(2, -1)).reshape(2, 11, 3, -1) * stencil.weight[..., None]).sum(2)
+    expected = (cpu.take(values, stencil.points.reshape(2, -1)).reshape(2, 11, 3, -1) * stencil.weight[..., None]).sum(
+        2
+    )
     shift = rng.random((2, 11, 1), np.float32)
     joined = cpu.interpolate(values, stencil, shift, after=fine)
     np.testing.assert_allclose(joined, np.concatenate([fine, expected + shift], -1), atol=1e-5)

@@ -66,15 +66,20 @@ def test_place_order_unit_and_colour_depth_change_nothing(street):
 
 
 def test_turning_hills_and_strays_cost_little(street):
-    cloud, truth, dabs = street
+    cloud, truth, _ = street
     xyz, rng = cloud.xyz - cloud.xyz.mean(0), np.random.default_rng(0)
     turned = xyz @ np.array([[0.8, 0.6, 0], [-0.6, 0.8, 0], [0, 0, 1]])
     steep = xyz + np.outer(0.3 * xyz[:, 0] + 3 * np.sin(xyz[:, 1] / 9), [0, 0, 1])
     strays = np.r_[xyz, xyz[:12] - rng.uniform(10, 60, (12, 1)) * [0, 0, 1], rng.normal(0, 5000, (4, 3))]
-    expected = miou(truth, segmented(Cloud(xyz), dabs))
+    draws = [demo.dabs(xyz, truth, 10, seed) for seed in range(5)]
+
+    def score(points):
+        padded = (np.pad(dabs, (0, len(points) - len(dabs)), constant_values=-1) for dabs in draws)
+        return np.mean([miou(truth, segmented(Cloud(points), dabs)[: len(truth)]) for dabs in padded])
+
+    expected = score(xyz)
     for other, allowed in ((turned, 2), (steep, 4), (strays, 1)):
-        labels = segmented(Cloud(other), np.pad(dabs, (0, len(other) - len(dabs)), constant_values=-1))
-        assert miou(truth, labels[: len(truth)]) > expected - allowed
+        assert score(other) > expected - allowed
 
 
 def test_tiles_reproduce_the_whole():

@@ -22,7 +22,9 @@ seeds = st.integers(0, 2**31 - 1)
 def golden_net(shared, name, wiring="released"):
     golden = np.load(shared / f"golden/{name}.npz")
     net = TrainedNet(configured(TRAINED[name], {"wiring": wiring}), golden)
-    net.load_state_dict({key: torch.tensor(golden[key]) for key in net.state_dict() if "num_batches" not in key}, strict=False)
+    net.load_state_dict(
+        {key: torch.tensor(golden[key]) for key in net.state_dict() if "num_batches" not in key}, strict=False
+    )
     return net.eval(), golden
 
 
@@ -65,7 +67,12 @@ def operation(name, seed, width, forms):
         return values.double() if forms is dense else values
 
     neighbours = torch.rand(2, 3, 7, generator=generator).argsort()[..., :4]
-    links, shapes, offsets, folded = dense.Links(neighbours[..., 0], neighbours), normal(2, 3, 4, 6), normal(2, 3, 4, 3), normal(6, width)
+    links, shapes, offsets, folded = (
+        dense.Links(neighbours[..., 0], neighbours),
+        normal(2, 3, 4, 6),
+        normal(2, 3, 4, 3),
+        normal(6, width),
+    )
     points, centres, weight = normal(2, 7, width), normal(2, 3, width), normal(2, 3, 4)
     return {
         "pool": (lambda p, c: forms.pool_edges(p, c, folded, shapes, links, None, None), [points, centres]),
@@ -145,7 +152,16 @@ def test_with_the_paper_wiring_a_query_stands_alone(name):
 
 @pytest.mark.parametrize(
     "change",
-    [{"pull": 0}, {"push": 0}, {"linear_maps": 0}, {"linear_maps": 3}, {"pool": 8}, {"power": "rbf"}, {"sign": 0}, {"levels": 2}],
+    [
+        {"pull": 0},
+        {"push": 0},
+        {"linear_maps": 0},
+        {"linear_maps": 3},
+        {"pool": 8},
+        {"power": "rbf"},
+        {"sign": 0},
+        {"levels": 2},
+    ],
     ids=str,
 )
 def test_each_ablation_changes_the_scores_and_trains(change):

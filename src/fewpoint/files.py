@@ -1,6 +1,7 @@
 """Writing files so that each appears whole or not at all."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,6 +47,13 @@ def writing(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def sheet_cell(text: str, separator: str) -> str:
+    """Text as one cell of a delimited file, which a spreadsheet will not run as a formula."""
+    if re.match(r"\s*(?:[=@]|[-+](?![\d.,]+(?:[eE][-+]?\d+)?\Z))", text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if set(text) & {separator, '"', "\n", "\r"} else text
 
 
 def _check_free(path: Path, overwrite: bool) -> None:

@@ -5,7 +5,9 @@ import numpy as np
 
 def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray | None = None) -> np.ndarray:
     """Counts of points by true class (rows) and predicted class (columns), both numbered from 0."""
-    return np.bincount(truth.astype(np.int64) * classes + predicted, weights, minlength=classes**2).reshape(classes, classes)
+    return np.bincount(truth.astype(np.int64) * classes + predicted, weights, minlength=classes**2).reshape(
+        classes, classes
+    )
 
 
 def overlaps(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

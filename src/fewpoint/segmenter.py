@@ -12,12 +12,12 @@ from fewpoint import archive, extras, parallel, pieces, progress, tiles
 from fewpoint.cloud import UNLABELLED, Cloud, as_labels
 from fewpoint.errors import InputError, blaming, warn
 from fewpoint.files import PathLike
+from fewpoint.memory import Memory
 from fewpoint.method import Beliefs, Lesson, Method, Piece
 from fewpoint.networks.config import PRESETS, TRAINED
 from fewpoint.networks.scans import FreeNetwork
 from fewpoint.pyramid import advice
 from fewpoint.pyramid.config import PyramidConfig
-from fewpoint.memory import Memory
 from fewpoint.pyramid.model import Pyramid
 from fewpoint.settings import configured
 
@@ -149,7 +149,9 @@ class Segmenter:
         with blaming(path):
             # A trained network's weights are inside the model, so the model is its own weights file.
             given = {"weights": path} if header["method"] in TRAINED else {"settings": header["settings"]}
-            model = cls(header["method"], use=header["use"], seed=header["seed"], device=device, threads=threads, **given)
+            model = cls(
+                header["method"], use=header["use"], seed=header["seed"], device=device, threads=threads, **given
+            )
         model._fitted = model.blank_method()
         model._fitted.restore(state, tuple(header["learned_from"]))
         model.classes_, model.class_counts_ = (

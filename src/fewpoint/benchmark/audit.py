@@ -9,7 +9,11 @@ from fewpoint.benchmark.episodes import PROTOCOLS, Setup, Task
 from fewpoint.benchmark.evaluation import Model, Trial, interval, mean_iou, resampled
 
 _MATERIAL = 2.0  # points of mIoU
-_LEAKS = {"slot": "which slot a query is in", "order": "the order of the points", "density": "the class being drawn more densely"}
+_LEAKS = {
+    "slot": "which slot a query is in",
+    "order": "the order of the points",
+    "density": "the class being drawn more densely",
+}
 
 
 @dataclass(frozen=True)
@@ -61,4 +65,8 @@ def audit(model: Model, data: Dataset, setup: Setup | None = None) -> Audit:
     }
     used = [f"{_LEAKS[name]} ({each.gain:.1f} points)" for name, each in leaks.items() if each.used]
     finding = f"This model leans on {' and on '.join(used)}." if used else "This model uses none of the three leaks."
-    return Audit(scores, leaks, f"{finding} Its fair score is {scores['fair']:.1f}, against {scores['published']:.1f} under the published protocol.")
+    return Audit(
+        scores,
+        leaks,
+        f"{finding} Its fair score is {scores['fair']:.1f}, against {scores['published']:.1f} under the published protocol.",
+    )

@@ -83,13 +83,18 @@ def usable_classes(data: Dataset, pools: Mapping[int, np.ndarray], setup: Setup)
     kept = [code for code, blocks in pools.items() if len(blocks) > setup.shots]
     left_out = [data.spec.classes[code] for code in pools if code not in kept]
     if len(kept) < setup.ways:
-        raise FileError(data.folder, f"{setup.ways} ways need as many classes with {setup.shots + 1} blocks, and there are {len(kept)}")
+        raise FileError(
+            data.folder,
+            f"{setup.ways} ways need as many classes with {setup.shots + 1} blocks, and there are {len(kept)}",
+        )
     if left_out:
         warn(f"left out, for having fewer than {setup.shots + 1} blocks: {', '.join(left_out)}")
     return kept, left_out
 
 
-def plan_episodes(data: Dataset, pools: Mapping[int, np.ndarray], classes: Sequence[int], setup: Setup) -> Iterator[Plan]:
+def plan_episodes(
+    data: Dataset, pools: Mapping[int, np.ndarray], classes: Sequence[int], setup: Setup
+) -> Iterator[Plan]:
     for chosen in combinations(classes, setup.ways):
         rng = np.random.default_rng([setup.seed, setup.shots, *chosen])
         for _ in range(setup.rounds):
@@ -99,7 +104,9 @@ def plan_episodes(data: Dataset, pools: Mapping[int, np.ndarray], classes: Seque
             yield plan
 
 
-def plan_episode(rng: np.random.Generator, pools: Mapping[int, np.ndarray], classes: tuple[int, ...], shots: int) -> Plan | None:
+def plan_episode(
+    rng: np.random.Generator, pools: Mapping[int, np.ndarray], classes: tuple[int, ...], shots: int
+) -> Plan | None:
     """No block appears twice, so the scarcest class draws first. None if the classes cannot be kept apart."""
     for _ in range(100):
         blocks, taken = np.zeros((len(classes), shots + 1), int), set[int]()
@@ -119,7 +126,10 @@ def plan_episode(rng: np.random.Generator, pools: Mapping[int, np.ndarray], clas
 def make_episode(data: Dataset, plan: Plan, sampling: Sampling, seed: Sequence[int], augment: bool = False) -> Episode:
     """A block's points depend only on the seed and the block, and on its class if they give that away."""
     ways = len(plan.classes)
-    drawn = [[_draw(data, block, code, sampling, seed, augment) for block in row] for code, row in zip(plan.classes, plan.blocks.tolist(), strict=True)]
+    drawn = [
+        [_draw(data, block, code, sampling, seed, augment) for block in row]
+        for code, row in zip(plan.classes, plan.blocks.tolist(), strict=True)
+    ]
     slots = {"fixed": np.arange(ways), "moved": np.roll(np.arange(ways), 1), "random": plan.slots}[sampling.slots]
     way_of = np.zeros(len(data.spec.classes), np.int64)
     way_of[list(plan.classes)] = np.arange(1, ways + 1)
@@ -149,10 +159,14 @@ def _draw(data: Dataset, block: int, code: int, sampling: Sampling, seed: Sequen
     if sampling.points == "biased":
         own = np.flatnonzero(members)
         count = len(own) if len(points) < BLOCK_POINTS else len(own) * BLOCK_POINTS // len(points)
-        picked = rng.permutation(np.append(some(own, len(own), count), some(len(points), len(points), BLOCK_POINTS - count)))
+        picked = rng.permutation(
+            np.append(some(own, len(own), count), some(len(points), len(points), BLOCK_POINTS - count))
+        )
     elif sampling.points == "dense":
         order = rng.permutation(len(points))
-        cells = ((points[order, :3] - points[:, :3].min(axis=0)) / (_DENSE_VOXEL * data.spec.block_size)).astype(np.int64)
+        cells = ((points[order, :3] - points[:, :3].min(axis=0)) / (_DENSE_VOXEL * data.spec.block_size)).astype(
+            np.int64
+        )
         picked = rng.permutation(order[np.unique(cells @ [1 << 42, 1 << 21, 1], return_index=True)[1]])[:_DENSE_POINTS]
     else:
         picked = some(len(points), len(points), BLOCK_POINTS)

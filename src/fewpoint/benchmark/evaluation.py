@@ -9,7 +9,17 @@ import numpy as np
 
 from fewpoint import metrics, parallel, progress
 from fewpoint.benchmark.datasets import Dataset
-from fewpoint.benchmark.episodes import PROTOCOLS, Episode, Plan, Sampling, Setup, Task, make_episode, plan_episodes, usable_classes
+from fewpoint.benchmark.episodes import (
+    PROTOCOLS,
+    Episode,
+    Plan,
+    Sampling,
+    Setup,
+    Task,
+    make_episode,
+    plan_episodes,
+    usable_classes,
+)
 from fewpoint.errors import FileError, InputError
 
 _RESAMPLES = 1000
@@ -81,7 +91,9 @@ class Trial:
         if warm_up := getattr(model, "warm_up", None):
             warm_up(self.episode(self.plans[0], sampling).task)
         start = time.perf_counter()
-        played: Iterator[list[np.ndarray]] = (parallel.imap if getattr(model, "thread_safe", False) else map)(play, spans)
+        played: Iterator[list[np.ndarray]] = (parallel.imap if getattr(model, "thread_safe", False) else map)(
+            play, spans
+        )
         with progress.task("Episodes", len(self.plans)) as advance:
             for some in played:
                 tallies += some

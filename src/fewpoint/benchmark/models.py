@@ -27,7 +27,7 @@ CACHE_MEGABYTES = 2000
 
 _ON_SCANNET = {name: {"levels": 2, "beta": 20} for name in ("seg-nn", "taylorseg-nn")}
 # An episode's supports are other objects than its queries, so their colours and their class shares do not carry over.
-_PYRAMID_IN_EPISODES = {"emphasis": "objects", "priors": False, "refits": 0, "smoothing": 16}
+_PYRAMID_IN_EPISODES = {"emphasis": "objects", "priors": False, "refits": 0, "waves": 1024}
 
 
 def load_model(
@@ -66,7 +66,9 @@ def load_model(
 
 
 def stacked(blocks: Sequence[Block]) -> Blocks:
-    return Blocks.of(np.stack([b.xyz for b in blocks]), None if blocks[0].rgb is None else np.stack([b.rgb for b in blocks]))  # type: ignore[misc]
+    return Blocks.of(
+        np.stack([b.xyz for b in blocks]), None if blocks[0].rgb is None else np.stack([b.rgb for b in blocks])
+    )  # type: ignore[misc]
 
 
 def _in_and_out(masks: Sequence[np.ndarray]) -> np.ndarray:
@@ -93,7 +95,9 @@ class FreeModel:
         pairs = [pair for way in zip(task.supports, task.masks, strict=True) for pair in zip(*way, strict=True)]
         sums = np.stack(parallel.each(lambda pair: self._sums(*pair), pairs), axis=1)
         by_way = sums.reshape(len(sums), len(task.supports), -1, *sums.shape[2:])
-        prototypes = {branch: episode_prototypes(each) for branch, each in zip(self.network.branches, by_way, strict=True)}
+        prototypes = {
+            branch: episode_prototypes(each) for branch, each in zip(self.network.branches, by_way, strict=True)
+        }
         return parallel.each(lambda query: log_scores(self.network, self._features(query), prototypes)[0], task.queries)
 
     def _encode(self, block: Block) -> dict[str, Features]:
@@ -101,7 +105,9 @@ class FreeModel:
 
     def _sums(self, block: Block, mask: np.ndarray) -> np.ndarray:
         def compute() -> np.ndarray:
-            return np.concatenate([class_sums(f, branch, _in_and_out([mask])) for branch, f in self._encode(block).items()])
+            return np.concatenate(
+                [class_sums(f, branch, _in_and_out([mask])) for branch, f in self._encode(block).items()]
+            )
 
         size = len(mask) + 8 * len(self.network.branches) * sum(self.network.widths)
         return compute() if block.key is None else self._supports.recall((block.key, mask.tobytes()), size, compute)
@@ -109,7 +115,9 @@ class FreeModel:
     def _features(self, block: Block) -> dict[str, Features]:
         if block.key is None:
             return self._encode(block)
-        return self._queries.recall(block.key, len(block.xyz) * _bytes_a_point(self.network), lambda: self._encode(block))
+        return self._queries.recall(
+            block.key, len(block.xyz) * _bytes_a_point(self.network), lambda: self._encode(block)
+        )
 
 
 class BatchedFreeModel:

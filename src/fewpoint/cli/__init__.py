@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fewpoint.cli import scans, terminal
+from fewpoint.cli import research, scans, terminal
 from fewpoint.errors import FewpointError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -27,7 +27,17 @@ def _root(
     """Label a few spots of a point cloud, and get all of it labelled. Start with: fewpoint demo"""
 
 
-for _command in (scans.demo, scans.segment, scans.fit, scans.score, scans.info):
+for _command in (
+    scans.demo,
+    scans.segment,
+    scans.fit,
+    scans.score,
+    scans.info,
+    research.prepare,
+    research.benchmark,
+    research.audit,
+    research.train,
+):
     app.command()(_command)
 
 

@@ -13,9 +13,15 @@ Field = Annotated[str, Option(metavar="NAME", help="The field that holds the lab
 Unlabelled = Annotated[str | None, Option(metavar="CODES", help="The codes that mean no class, as in 0,1; or none.")]
 Method = Annotated[
     str | None,
-    Option(metavar="NAME", help="pyramid (the default), tfs3d, taylorseg-nn, seg-nn or point-nn.", show_default=False),
+    Option(
+        metavar="NAME",
+        help="pyramid (the default), tfs3d, taylorseg-nn, seg-nn, point-nn, or a trained one.",
+        show_default=False,
+    ),
 ]
 Use = Annotated[list[str] | None, Option(metavar="FIELD", help="Also learn from this numeric field. Repeatable.")]
+Weights = Annotated[Path | None, Option(metavar="FILE", help="For a trained method: a file from fewpoint train.")]
+Device = Annotated[str, Option(metavar="NAME", help="cpu or, for the networks, a PyTorch device such as cuda.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting of the method. Repeatable.")
 ]
@@ -24,13 +30,13 @@ Threads = Annotated[int | None, Option(min=1, metavar="N", help="Threads to use;
 Preview = Annotated[Path | None, Option(metavar="FILE.png", help="Also draw the result.")]
 
 
-def parse_codes(text: str | None) -> list[int] | None:
+def parse_codes(text: str | None, option: str = "--unlabelled") -> list[int] | None:
     if text is None:
         return None
     try:
         return [] if text.strip().lower() == "none" else [int(code) for code in text.replace(",", " ").split()]
     except ValueError:
-        raise InputError(f"--unlabelled takes codes, as in 0,1, or the word none; not {text!r}") from None
+        raise InputError(f"{option} takes codes, as in 0,1, or the word none; not {text!r}") from None
 
 
 def parse_pairs(option: str, pairs: list[str] | None) -> list[tuple[str, str]]:

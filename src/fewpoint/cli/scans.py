@@ -25,7 +25,7 @@ def demo(
     from fewpoint import demo, files, formats, pictures
     from fewpoint.survey import labelling, learning, reports
 
-    model = _new_model(method, None, None, seed, None)
+    model = _new_model(method, None, seed=seed)
     paths = {name: out / f"{name}.laz" for name in ("scan", "truth", "labelled")} | {"picture": out / "labelled.png"}
     with blaming(out):
         out.mkdir(parents=True, exist_ok=True)
@@ -68,6 +68,8 @@ def segment(
     relabel: Annotated[bool, Option("--relabel", help="Also replace the classes that points already have.")] = False,
     confidence: Annotated[bool, Option("--confidence", help="Add a field with each label's probability.")] = False,
     preview: options.Preview = None,
+    weights: options.Weights = None,
+    device: options.Device = "cpu",
     use: options.Use = None,
     settings: options.Settings = None,
     seed: options.Seed = 0,
@@ -81,16 +83,16 @@ def segment(
 
     if bool(examples) == bool(model_file):
         raise InputError("give either --examples FILE, a scan in which some points have a class, or --model FILE")
-    if model_file and (method or use or settings or seed):
-        raise InputError("--method, --use, --set and --seed are fixed in a model: give them to fewpoint fit")
+    if model_file and (method or weights or use or settings or seed):
+        raise InputError("--method, --weights, --use, --set and --seed are fixed in a model: give them to fewpoint fit")
     codes, outputs = options.parse_codes(unlabelled), labelling.plan_outputs(scans, out)
     if model_file:
         terminal.announce_compiling()
-        model, lessons = Segmenter.load(model_file, threads=threads), None
+        model, lessons = Segmenter.load(model_file, device=device, threads=threads), None
         codes = model.unlabelled_codes if codes is None else codes
     else:
         model, lessons = (
-            _new_model(method, use, settings, seed, threads),
+            _new_model(method, settings, weights=weights, device=device, use=use or (), seed=seed, threads=threads),
             learning.Examples(examples or [], field, codes),
         )
     job = labelling.Options(field=field, unlabelled=codes, relabel=relabel, confidence=confidence, overwrite=overwrite)
@@ -130,6 +132,8 @@ def fit(
     method: options.Method = None,
     field: options.Field = "classification",
     unlabelled: options.Unlabelled = None,
+    weights: options.Weights = None,
+    device: options.Device = "cpu",
     use: options.Use = None,
     settings: options.Settings = None,
     seed: options.Seed = 0,
@@ -141,7 +145,7 @@ def fit(
     from fewpoint import files, formats
     from fewpoint.survey import learning
 
-    model = _new_model(method, use, settings, seed, threads)
+    model = _new_model(method, settings, weights=weights, device=device, use=use or (), seed=seed, threads=threads)
     if out.suffix.lower() in formats.READABLE:
         raise InputError(f"{out}: that is a scan's name; call the model something like {out.stem}.fewpoint")
     files.check_writable(out, overwrite)
@@ -199,15 +203,11 @@ def _in_words(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def _new_model(
-    method: str | None, use: list[str] | None, settings: list[str] | None, seed: int, threads: int | None
-) -> "Segmenter":
+def _new_model(method: str | None, settings: list[str] | None, **parameters: Any) -> "Segmenter":
     from fewpoint.segmenter import DEFAULT_METHOD, Segmenter
 
     terminal.announce_compiling()
-    return Segmenter(
-        method or DEFAULT_METHOD, use=use or (), settings=options.parse_settings(settings), seed=seed, threads=threads
-    )
+    return Segmenter(method or DEFAULT_METHOD, settings=options.parse_settings(settings), **parameters)
 
 
 def _class_title(model: "Segmenter", code: int) -> str:

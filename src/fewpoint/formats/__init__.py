@@ -3,6 +3,7 @@
 Each format offers `chunks(path, size)`, which yields at least one cloud, and `write(stream, clouds, suffix)`.
 """
 
+import glob
 import io
 from collections.abc import Iterable, Iterator
 from importlib import import_module
@@ -16,7 +17,7 @@ from fewpoint.files import PathLike
 
 CHUNK_POINTS = 1_000_000
 
-READABLE = {".las": "las", ".laz": "las"}
+READABLE = {".las": "las", ".laz": "las", ".ply": "ply"}
 WRITABLE = READABLE
 
 
@@ -43,6 +44,25 @@ def write_chunks(path: Path, clouds: Iterable[Cloud], overwrite: bool) -> None:
     module = _format(path, WRITABLE, "write")
     with files.writing(path, overwrite) as stream:
         module.write(stream, clouds, path.suffix.lower())
+
+
+def find_scans(arguments: Iterable[Path]) -> list[Path]:
+    """Files as they are, the scans in folders, and the matches of patterns; each once."""
+    found: dict[Path, Path] = {}
+    for argument in arguments:
+        matches = [argument]
+        if argument.is_dir() or (not argument.exists() and set(str(argument)) & set("*?[")):
+            with blaming(argument):
+                inside = (
+                    argument.iterdir() if argument.is_dir() else map(Path, glob.glob(str(argument), recursive=True))
+                )
+                matches = sorted(
+                    p for p in inside if p.suffix.lower() in READABLE and p.name[0] != "." and not p.is_dir()
+                )
+            if not matches:
+                raise FileError(argument, f"no scans found; their names must end in one of {' '.join(READABLE)}")
+        found |= {path.resolve(): path for path in matches if path.resolve() not in found}
+    return list(found.values())
 
 
 def rehearse(path: Path, cloud: Cloud) -> None:

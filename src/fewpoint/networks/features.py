@@ -30,7 +30,7 @@ class Features:
         lengths = xp.sqrt(xp.clip(xp.vecdot(fine, fine) + squares, min=1e-24))
         shift = xp.broadcast_to(shift, sums.shape)
         return cls(
-            ops, fine, coarse, Stencil(stencil.index, stencil.weight * gain[..., None]), shift[..., None], lengths
+            ops, fine, coarse, Stencil(stencil.points, stencil.weight * gain[..., None]), shift[..., None], lengths
         )
 
     def dense(self) -> Array:

@@ -10,9 +10,9 @@ from fewpoint.columns import column_side, cut_blocks
 from fewpoint.method import Beliefs, Lesson, Piece, prefixed, section, shared_sources
 from fewpoint.networks.config import Network
 from fewpoint.networks.encoder import Blocks, Encoder, open_encoder
-from fewpoint.ops import Array
 from fewpoint.networks.levels import draw
 from fewpoint.networks.prototypes import class_sums, log_scores
+from fewpoint.ops import Array
 from fewpoint.tiles import Lattice
 
 _COLUMNS_A_SQUARE = 8

@@ -24,7 +24,7 @@ class Edges(NamedTuple):
 class Stencil(NamedTuple):
     """For each of n fine points, k coarse points and their weights."""
 
-    index: Array  # B x n x k
+    points: Array  # B x n x k
     weight: Array  # B x n x k
 
 

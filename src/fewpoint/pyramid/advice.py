@@ -72,7 +72,7 @@ def suggest(model: Pyramid, tiles: Iterable[tuple[Piece, np.ndarray, Any]], coun
     space, doubt = scaled[chosen] * stretch, np.exp(-3 * (first - second)[chosen])
     between = _squared_distances(space, space)
     gaps = _squared_distances(space, model.sample.labelled * stretch).min(axis=1)
-    picks = []
+    picks: list[int] = []
     for _ in range(min(count, len(chosen))):
         gains = np.maximum(gaps - between, 0) @ doubt
         gains[picks] = -1

@@ -71,9 +71,11 @@ def draw_sample(lessons: Iterable[tuple[Description, np.ndarray]], classes: int,
 def fit_head(sample: Sample, emphasis: np.ndarray, config: PyramidConfig, seed: int) -> Head:
     """The more is labelled, the more the labels decide: narrower waves, a weaker ridge and less self-training."""
     dabs, classes = config.dabs or float(sample.dabs), int(sample.classes.max()) + 1
-    importance = emphasis * _relevance(sample, emphasis, dabs) ** ((dabs - 1) / (dabs + 2)) if config.relevance else emphasis
+    importance = (
+        emphasis * _relevance(sample, emphasis, dabs) ** ((dabs - 1) / (dabs + 2)) if config.relevance else emphasis
+    )
     waves = Waves.draw(np.random.default_rng(seed), config.waves, importance, 0.65 * dabs**0.15)
-    labelled, unlabelled = parallel.each(waves, [sample.labelled, sample.unlabelled])
+    labelled, unlabelled = parallel.together(lambda: waves(sample.labelled), lambda: waves(sample.unlabelled))
     gram, moments = _normal_equations(
         labelled, sample.classes, 1 / (classes * np.bincount(sample.classes))[sample.classes], classes
     )

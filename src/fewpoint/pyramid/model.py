@@ -1,19 +1,20 @@
 """The pyramid as a method: calibrate, describe, fit a head, score and smooth."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from fewpoint.memory import Memory
 from fewpoint.method import Beliefs, Lesson, Piece, prefixed, section, shared_sources
 from fewpoint.pyramid import channels, smoothing
 from fewpoint.pyramid.calibration import Calibration, calibrate
 from fewpoint.pyramid.config import PyramidConfig
 from fewpoint.pyramid.description import Description, describe
 from fewpoint.pyramid.emphasis import emphasis
+from fewpoint.pyramid.fingerprint import fingerprint
 from fewpoint.pyramid.grid import BLOCK, Grid
 from fewpoint.pyramid.head import Head, Sample, draw_sample, fit_head
-from fewpoint.pyramid.fingerprint import fingerprint
-from fewpoint.memory import Memory
 from fewpoint.pyramid.waves import Scaling, Waves, score_cells
 from fewpoint.tiles import Lattice
 
@@ -64,7 +65,8 @@ class Pyramid:
     def state(self) -> dict[str, np.ndarray]:
         (grid, _, ranges, contrast), (waves, weights, bias) = self.calibration, self.head(self.sources)
         state = {"ranges": ranges, "contrast": contrast, "weights": weights, "bias": bias}
-        for name, part in {"grid": grid, "scaling": self.scaling, "sample": self.sample, "waves": waves}.items():
+        parts: dict[str, Any] = {"grid": grid, "scaling": self.scaling, "sample": self.sample, "waves": waves}
+        for name, part in parts.items():
             state |= prefixed(name, part._asdict())
         return state
 

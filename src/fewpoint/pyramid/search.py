@@ -33,7 +33,7 @@ _TAGS = 2047
 class Neighbours(NamedTuple):
     """Nearest first, so a point leads its own list. It also fills the places that nothing within reach takes."""
 
-    index: np.ndarray  # points x 16
+    points: np.ndarray  # n x 16
     squared: np.ndarray  # distances, to a part in 4,000; the reach where no point was found
 
 

@@ -98,7 +98,7 @@ def _weigh_edges(
             for channel in range(_LOOKS):
                 change = (rows[other, CHANNELS_AT + channel] - rows[one, CHANNELS_AT + channel]) * contrast[channel]
                 look += change * change
-            cost = 2 * np.sqrt(max(1 - abs(turn), 0)) + (abs(step_one) + abs(step_other)) / 16
+            cost = 2 * np.sqrt(max(1 - abs(float(turn)), 0.0)) + (abs(step_one) + abs(step_other)) / 16
             cost += 0.3 * np.sqrt(look) + 0.015 * np.sqrt(length)
             costs[count], ends[count, 0], ends[count, 1] = (
                 min(int(cost * _COST_STEPS), _COSTLIEST),

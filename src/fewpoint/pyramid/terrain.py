@@ -93,7 +93,7 @@ def _model(columns: _Columns, level: int) -> tuple[np.ndarray, np.ndarray]:
             _fit_planes(extremes, *found, size, scratch, weights, planes)
     names = (f"{surface}{level}" for surface in ("low", "high", "open", "terrain"))
     lanes = np.array([COLUMNS.index(name) if name in COLUMNS else -1 for name in names])
-    _windows(extremes, found.index, planes, lanes, scratch, surfaces)
+    _windows(extremes, found.points, planes, lanes, scratch, surfaces)
     return planes, surfaces
 
 
@@ -107,7 +107,7 @@ def _column_keys(keys: np.ndarray, stacks: np.ndarray, out: np.ndarray) -> None:
 
 
 @inline
-def _offer(extremes: np.ndarray, column: int, x: float, y: float, low: float, high: float, firm: float) -> None:
+def _offer(extremes: np.ndarray, column: int, x: float, y: float, low: float, high: float, firm: np.float32) -> None:
     """A stray counts only in a column that has nothing else."""
     if firm > extremes[column, 4]:
         extremes[column, 2], extremes[column, 3], extremes[column, 4] = np.inf, -np.inf, firm
@@ -152,8 +152,8 @@ def _adjust(
     column: int,
     index: np.ndarray,
     weights: np.ndarray,
-    size: float,
-    shrink: float,
+    size: np.float32,
+    shrink: np.float32,
     planes: np.ndarray,
 ) -> None:
     """Move a column's plane by weighted least squares. It keeps its height and slope where the data say little."""

@@ -61,7 +61,11 @@ class AttentionHead(nn.Module):
         self.kind, self.pool, self.pulls, self.pushes, self.wiring = kind, pool, pull, push and kind != "quest", wiring
         for name in ("query", "key") if kind == "quest" else ("stats",):
             self.add_module(name, nn.Linear(BLOCK_POINTS // pool, _STATISTICS, bias=False))
-        self.value, self.out, self.norm = nn.Linear(width, width), nn.Linear(width, width, bias=False), nn.LayerNorm(width)
+        self.value, self.out, self.norm = (
+            nn.Linear(width, width),
+            nn.Linear(width, width, bias=False),
+            nn.LayerNorm(width),
+        )
         self.dropout = nn.Dropout(0.1 if kind == "quest" else 0)
         if kind != "quest":
             self.gate = nn.Linear(width, 1, bias=False)
@@ -69,20 +73,31 @@ class AttentionHead(nn.Module):
             self.gate_support, self.push = nn.Linear(width, 1, bias=False), nn.Linear(width, width, bias=False)
             self.push_norm = nn.LayerNorm(width)
 
-    def forward(self, support: Tensor | Sequence[Sequence[Tensor]], mask: Tensor | Sequence[Sequence[Tensor]], query: Tensor) -> Tensor:
+    def forward(
+        self, support: Tensor | Sequence[Sequence[Tensor]], mask: Tensor | Sequence[Sequence[Tensor]], query: Tensor
+    ) -> Tensor:
         return self.score(self.classes(support, mask), query)
 
     def classes(
-        self, support: Tensor | Sequence[Sequence[Tensor]], mask: Tensor | Sequence[Sequence[Tensor]], background: bool = True
+        self,
+        support: Tensor | Sequence[Sequence[Tensor]],
+        mask: Tensor | Sequence[Sequence[Tensor]],
+        background: bool = True,
     ) -> Classes:
         """Supports may differ in size. Without a background, the classes are just the ways."""
         sums = torch.stack([
             sum(torch.stack([~inside, inside]).to(block.dtype) @ block for block, inside in zip(*way, strict=True))  # type: ignore[misc]
             for way in zip(support, mask, strict=True)
         ])  # fmt: skip
-        prototypes, blocks = sums[:, 1], torch.stack([torch.stack([_fixed(block) for block in way]) for way in support], 1)
+        prototypes, blocks = (
+            sums[:, 1],
+            torch.stack([torch.stack([_fixed(block) for block in way]) for way in support], 1),
+        )
         if background:
-            prototypes, blocks = torch.cat([sums[:, 0].sum(0)[None], prototypes]), torch.cat([blocks.mean(1, keepdim=True), blocks], 1)
+            prototypes, blocks = (
+                torch.cat([sums[:, 0].sum(0)[None], prototypes]),
+                torch.cat([blocks.mean(1, keepdim=True), blocks], 1),
+            )
         return Classes(functional.normalize(prototypes, dim=-1), self._pooled(blocks))
 
     def score(self, classes: Classes, query: Tensor) -> Tensor:
@@ -90,7 +105,9 @@ class AttentionHead(nn.Module):
 
     def adjust(self, classes: Classes, query: Tensor | Sequence[Tensor]) -> Tensor:
         """Q x classes x C prototypes. Shapes below run shots x queries x classes."""
-        maps = [self.get_submodule(name).weight for name in (("query", "key") if self.kind == "quest" else ("stats",) * 2)]
+        maps = [
+            self.get_submodule(name).weight for name in (("query", "key") if self.kind == "quest" else ("stats",) * 2)
+        ]
         q, s = maps[0] @ self._pooled(torch.stack([_fixed(block) for block in query])), maps[1] @ classes.pooled
         value = self.value(classes.prototypes)
         update = torch.zeros_like(value).expand(len(s), len(q), -1, -1)
@@ -137,7 +154,9 @@ class ResidualHead(nn.Module):
     def forward(self, own: Tensor, rest: Tensor, margin: Tensor) -> Tensor:
         """Q x n x ways log odds against the rest, from Q x n x ways x groups cosines and the training-free log odds."""
         cosines = torch.cat([own, rest], -1).neg().add(1.001).log()
-        seen = torch.cat([cosines[..., : own.shape[-1]], cosines[..., : own.shape[-1]] - cosines[..., own.shape[-1] :]], -1)
+        seen = torch.cat(
+            [cosines[..., : own.shape[-1]], cosines[..., : own.shape[-1]] - cosines[..., own.shape[-1] :]], -1
+        )
         start = torch.asinh(margin / 10)  # keeps the order, and so the labels, of scores that span hundreds
         seen = torch.cat([self.norm(seen.flatten(0, -2)).view_as(seen), start[..., None]], -1)
         block = torch.cat([seen.mean(1, keepdim=True), seen.std(1, keepdim=True, correction=0)], -1)

@@ -59,7 +59,9 @@ class TaylorConv(nn.Module):
         # The phase is linear in dp, so its statistics follow from dp's, and its norm folds into it.
         offsets, weight = projected.offsets.reshape(-1, 3), self.phase.weight
         spread = offsets.T @ offsets / count - offsets.mean(0).outer(offsets.mean(0))
-        scale, shift = affine(self.phase_norm, self.phase(offsets.mean(0)), (weight @ spread * weight).sum(1).clamp(min=0), count)
+        scale, shift = affine(
+            self.phase_norm, self.phase(offsets.mean(0)), (weight @ spread * weight).sum(1).clamp(min=0), count
+        )
         phase = torch.cat([weight.T * scale, (self.phase.bias * scale + shift)[None]])
         held = self.power + (self.power.clamp(1, 3) - self.power).detach()  # a plain clamp has no gradient at its ends
         term, sums = projected.learned_term(phase, held, self.signed)

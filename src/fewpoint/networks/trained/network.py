@@ -30,7 +30,11 @@ class TrainedNet(nn.Module):
         self.network, self.device, self.convert = network, device, torch_ops.converter(device)
         self.learns_levels = network.rule == "taylor"
         # A frozen encoder needs no gradients, so on the CPU it runs on the fused kernels alone.
-        self.encoder = Encoder(network, draws, torch_ops, self.convert) if self.learns_levels else open_encoder(network, draws, device)
+        self.encoder = (
+            Encoder(network, draws, torch_ops, self.convert)
+            if self.learns_levels
+            else open_encoder(network, draws, device)
+        )
         self.head: Any
         if network.head == "residual":
             self.head = ResidualHead(len(network.branches) * len(network.widths))
@@ -51,7 +55,9 @@ class TrainedNet(nn.Module):
     def classes(self, supports: Ways, masks: Ways, background: bool = True) -> Classes:
         if self.network.head != "residual":
             return self.head.classes(supports, masks, background)
-        sums = torch.stack([sum(self._sums(*pair) for pair in zip(*way, strict=True)) for way in zip(supports, masks, strict=True)])  # type: ignore[misc]
+        sums = torch.stack(
+            [sum(self._sums(*pair) for pair in zip(*way, strict=True)) for way in zip(supports, masks, strict=True)]
+        )  # type: ignore[misc]
         # Each way is set against the background or, where there is none, against the other ways.
         own, means = sums[:, 1], functional.normalize(sums[:, 1], dim=-1)
         return Classes(own, (sums[:, 0].sum(0).expand_as(own) if background else means.sum(0) - means)[None])
@@ -63,7 +69,9 @@ class TrainedNet(nn.Module):
         batches = [torch.stack(list(queries))] if self.training else [query[None] for query in queries]
         return [each for batch in batches for each in self._residual_scores(classes, batch, background)]
 
-    def forward(self, supports: Sequence[Sequence[Blocks]], masks: Sequence[Sequence[np.ndarray]], queries: Sequence[Blocks]) -> list[Tensor]:
+    def forward(
+        self, supports: Sequence[Sequence[Blocks]], masks: Sequence[Sequence[np.ndarray]], queries: Sequence[Blocks]
+    ) -> list[Tensor]:
         flat, shots = [block for way in supports for block in way], len(supports[0])
         features = self.embed(flat) + self.embed(queries) if self.training else self.embed([*flat, *queries])
         return self.answer([features[span] for span in parallel.spans(len(flat), shots)], masks, features[len(flat) :])
@@ -88,18 +96,25 @@ class TrainedNet(nn.Module):
         for number, (rule, width) in enumerate(zip(levels, self.network.widths[1:], strict=True)):
             if self.network.rule != "low":
                 fixed: Any = rule
-                levels[number] = module = TaylorConv(fixed, width, self.network) if self.learns_levels else NormedLevel(fixed, width)
+                levels[number] = module = (
+                    TaylorConv(fixed, width, self.network) if self.learns_levels else NormedLevel(fixed, width)
+                )
                 self.add_module(f"level{number + 1}", module)
 
     def _embed(self, blocks: Sequence[Blocks]) -> Tensor:
         residual = self.network.head == "residual"
 
         def encode(some: Blocks) -> Tensor:
-            parts = [torch.as_tensor((each if residual else _unit(each)).dense()) for each in self.encoder.branches(some).values()]
+            parts = [
+                torch.as_tensor((each if residual else _unit(each)).dense())
+                for each in self.encoder.branches(some).values()
+            ]
             return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
         if self.learns_levels or self.device != "cpu" or len(blocks) == 1:
-            features = encode(Blocks(*(None if part[0] is None else np.concatenate(part) for part in zip(*blocks, strict=True))))  # type: ignore[arg-type]
+            features = encode(
+                Blocks(*(None if part[0] is None else np.concatenate(part) for part in zip(*blocks, strict=True)))
+            )  # type: ignore[arg-type]
         else:
             features = torch.from_numpy(np.concatenate(parallel.each(encode, blocks)))
         return features if residual else self.project(features, unit=True)
@@ -108,12 +123,20 @@ class TrainedNet(nn.Module):
         """2 x C sums outside and inside the mask, made as the training-free head makes them."""
         weights, parts = torch.stack([~inside, inside]).float(), features.chunk(len(self.network.branches), -1)
         return torch.cat(
-            [(weights / part.norm(dim=-1) if branch == "unit" else weights) @ part for branch, part in zip(self.network.branches, parts, strict=True)], -1
+            [
+                (weights / part.norm(dim=-1) if branch == "unit" else weights) @ part
+                for branch, part in zip(self.network.branches, parts, strict=True)
+            ],
+            -1,
         )
 
     def _residual_scores(self, classes: Classes, queries: Tensor, background: bool) -> Tensor:
         network, prototypes = self.network, torch.cat([classes.prototypes, classes.pooled[0]])
-        groups = list(zip(*(each.split(network.widths * len(network.branches), -1) for each in (queries, prototypes)), strict=True))
+        groups = list(
+            zip(
+                *(each.split(network.widths * len(network.branches), -1) for each in (queries, prototypes)), strict=True
+            )
+        )
         dots = torch.stack([points @ means.T for points, means in groups], -1)
         squares = [torch.stack([pair[side].norm(dim=-1).square() for pair in groups], -1) for side in (0, 1)]
 
@@ -134,5 +157,5 @@ class TrainedNet(nn.Module):
 def _unit(features: Features) -> Features:
     """Scaled to length 1 before they are made dense, which saves two passes over the large array."""
     share = 1 / features.lengths[..., None]
-    stencil = Stencil(features.stencil.index, features.stencil.weight * share)
+    stencil = Stencil(features.stencil.points, features.stencil.weight * share)
     return replace(features, fine=features.fine * share, stencil=stencil, shift=features.shift * share)

@@ -33,7 +33,10 @@ class TrainedOnScans(BlockwiseNetwork):
         best: list[list[tuple[int, int, dict[str, Blocks], np.ndarray]]] = [[] for _ in range(classes)]
         for number, (blocks, labels) in enumerate(self.labelled_blocks(lessons)):
             drawn = np.arange(BLOCK_POINTS) % len(labels)
-            full = {look: Blocks(*(None if part is None else part[:, drawn] for part in each)) for look, each in blocks.items()}  # type: ignore[arg-type]
+            full = {
+                look: Blocks(*(None if part is None else part[:, drawn] for part in each))
+                for look, each in blocks.items()
+            }  # type: ignore[arg-type]
             for code, count in zip(*np.unique(labels[labels >= 0], return_counts=True), strict=True):
                 best[code] = heapq.nlargest(_SHOTS, [*best[code], (count, -number, full, labels[drawn] == code)])
         self.classes = {}
@@ -42,7 +45,10 @@ class TrainedOnScans(BlockwiseNetwork):
                 own = [self.net.embed([shot[2][look] for shot in shots]) for shots in best]
                 # Every class needs as many shots as the others, so one that has fewer repeats them.
                 features = [[each[i % len(each)] for i in range(_SHOTS)] for each in own]
-                masks = [[torch.as_tensor(shots[i % len(shots)][3], device=self.device) for i in range(_SHOTS)] for shots in best]
+                masks = [
+                    [torch.as_tensor(shots[i % len(shots)][3], device=self.device) for i in range(_SHOTS)]
+                    for shots in best
+                ]
                 self.classes[look] = self.net.classes(features, masks, background=False)
 
     def believe(self, piece: Piece) -> Beliefs:
@@ -63,5 +69,6 @@ class TrainedOnScans(BlockwiseNetwork):
     def restore(self, state: Mapping[str, np.ndarray], sources: tuple[str, ...]) -> None:
         self.sources, self.side = sources, float(state["side"])
         self.classes = {
-            look: Classes(**{name: self.net.convert(array) for name, array in section(state, look).items()}) for look in self.looks
+            look: Classes(**{name: self.net.convert(array) for name, array in section(state, look).items()})
+            for look in self.looks
         }

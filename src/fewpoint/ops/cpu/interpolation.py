@@ -11,14 +11,21 @@ _NOTHING = np.empty((0, 0), np.float32)
 
 
 def interpolate(values: np.ndarray, stencil: Stencil, shift: np.ndarray, after: np.ndarray | None = None) -> np.ndarray:
-    out = np.empty((*stencil.index.shape[:2], values.shape[2] + (0 if after is None else after.shape[2])), np.float32)
-    for number, block in enumerate(zip(np.ascontiguousarray(values), *stencil, np.array(shift[..., 0], order="C"), strict=True)):
+    out = np.empty((*stencil.points.shape[:2], values.shape[2] + (0 if after is None else after.shape[2])), np.float32)
+    for number, block in enumerate(
+        zip(np.ascontiguousarray(values), *stencil, np.array(shift[..., 0], order="C"), strict=True)
+    ):
         interpolate_block(*block, None if after is None else after[number], out[number])
     return out
 
 
 def interpolate_block(
-    values: np.ndarray, index: np.ndarray, weight: np.ndarray, shift: np.ndarray, after: np.ndarray | None, out: np.ndarray
+    values: np.ndarray,
+    index: np.ndarray,
+    weight: np.ndarray,
+    shift: np.ndarray,
+    after: np.ndarray | None,
+    out: np.ndarray,
 ) -> None:
     if after is not None:
         out[:, : after.shape[1]] = after
@@ -26,7 +33,7 @@ def interpolate_block(
 
 
 def interpolation_moments(values: np.ndarray, stencil: Stencil) -> tuple[np.ndarray, np.ndarray]:
-    moments = np.zeros((len(values), 2, stencil.index.shape[1]), np.float32)
+    moments = np.zeros((len(values), 2, stencil.points.shape[1]), np.float32)
     for rows, index, weight, out in zip(np.ascontiguousarray(values), *stencil, moments, strict=True):
         _interpolate(aligned(len(rows), _STRIP), rows, index, weight, np.empty(0, np.float32), out, _NOTHING)
     return moments[:, 0], moments[:, 1]

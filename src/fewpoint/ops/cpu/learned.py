@@ -60,7 +60,9 @@ def pool_gradients(
             base = load_some(of_centres, (row, start), left) - load_some(of_points, (centres[row], start), left)
             highest, winner = splat(-np.inf), splat(0)
             for edge in range(k):
-                y = with_shape(base + load_some(of_points, (neighbours[row, edge], start), left), rows, shapes, row, edge)
+                y = with_shape(
+                    base + load_some(of_points, (neighbours[row, edge], start), left), rows, shapes, row, edge
+                )
                 store_some(ys, (edge, 0), WIDTH, y)
                 if term is not None:
                     y += lifted(term, affine, row, edge, start, left)
@@ -79,7 +81,15 @@ def pool_gradients(
 
 @inline
 def _term_gradients(
-    term: np.ndarray, affine: Lanes, row: int, edge: int, start: int, left: int, won: Lanes, d_term: Lanes, d_affine: Lanes
+    term: np.ndarray,
+    affine: Lanes,
+    row: int,
+    edge: int,
+    start: int,
+    left: int,
+    won: Lanes,
+    d_term: Lanes,
+    d_affine: Lanes,
 ) -> None:
     passed = where(lifted(term, affine, row, edge, start, left) > 0, won, 0)
     store_some(d_term, (row, edge, start), left, passed * load_some(affine, (0, start), left))
@@ -129,7 +139,9 @@ def taylor_term(
                 held = left if run < 3 else 0
                 mean, first, second = _mean_feature(features, neighbours, row, start, held), splat(0), splat(0)
                 for edge in range(neighbours.shape[1]):
-                    h = (load_some(features, (neighbours[row, edge], start), held) - mean + waves[row, edge, run]) * (1 / 3)
+                    h = (load_some(features, (neighbours[row, edge], start), held) - mean + waves[row, edge, run]) * (
+                        1 / 3
+                    )
                     g = h * sin_turns(_turns(phase, offsets, row, edge, start, left) + 0.25)
                     u = exp(log(absolute(g) + 1e-6) * power)
                     u = u * _sign(g) if signed else u
@@ -165,7 +177,9 @@ def taylor_gradients(
                 d_first, d_second = load_some(d_sums, (0, start), left), load_some(d_sums, (1, start), left) * 2
                 by_x = by_y = by_z = by_one = d_mean = splat(0)
                 for edge in range(k):
-                    h = (load_some(features, (neighbours[row, edge], start), held) - mean + waves[row, edge, run]) * (1 / 3)
+                    h = (load_some(features, (neighbours[row, edge], start), held) - mean + waves[row, edge, run]) * (
+                        1 / 3
+                    )
                     turns = _turns(phase, offsets, row, edge, start, left)
                     cosine = sin_turns(turns + 0.25)
                     size, sign = absolute(h * cosine) + 1e-6, _sign(h * cosine)
@@ -190,7 +204,12 @@ def taylor_gradients(
 
 @kernel
 def interpolation_gradients(
-    values: np.ndarray, index: np.ndarray, weight: np.ndarray, d_rows: np.ndarray, d_values: np.ndarray, d_weight: np.ndarray
+    values: np.ndarray,
+    index: np.ndarray,
+    weight: np.ndarray,
+    d_rows: np.ndarray,
+    d_values: np.ndarray,
+    d_weight: np.ndarray,
 ) -> None:
     width, lead = values.shape[1], d_rows.shape[1] - values.shape[1]
     for row in range(len(index)):

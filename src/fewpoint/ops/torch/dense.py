@@ -67,7 +67,13 @@ def pool_modulated(edges: Edges, position_waves: Tensor, colour_waves: Tensor, f
 
 
 def pool_edges(
-    of_points: Tensor, of_centres: Tensor, folded: Tensor, shapes: Tensor, links: Links, term: Tensor | None, affine: Tensor | None
+    of_points: Tensor,
+    of_centres: Tensor,
+    folded: Tensor,
+    shapes: Tensor,
+    links: Links,
+    term: Tensor | None,
+    affine: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """With y = of_points[j] - of_points[c] + of_centres[c] + shapes folded: max_j (y + T), and each block's sums of y and y^2.
 
@@ -95,7 +101,7 @@ def taylor_term(
 
 
 def interpolate(values: Tensor, stencil: Stencil, shift: Tensor, after: Tensor | None = None) -> Tensor:
-    rows = stencil.index + values.shape[1] * torch.arange(len(values), device=values.device).view(-1, 1, 1)
+    rows = stencil.points + values.shape[1] * torch.arange(len(values), device=values.device).view(-1, 1, 1)
     sums = functional.embedding_bag(
         rows.flatten(0, 1), values.flatten(0, 1), per_sample_weights=stencil.weight.flatten(0, 1), mode="sum"
     ).unflatten(0, rows.shape[:2])
@@ -109,5 +115,5 @@ def interpolation_moments(values: Tensor, stencil: Stencil) -> tuple[Tensor, Ten
 
 def scatter(values: Tensor, stencil: Stencil, count: int) -> Tensor:
     shares = (stencil.weight[..., None] * values[:, :, None]).flatten(1, 2)
-    index = stencil.index.flatten(1)[..., None].expand_as(shares).long()
+    index = stencil.points.flatten(1)[..., None].expand_as(shares).long()
     return values.new_zeros(len(values), count, values.shape[2]).scatter_add(1, index, shares)

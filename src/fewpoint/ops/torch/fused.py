@@ -45,7 +45,13 @@ def nearest(queries: Tensor, position: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def pool_edges(
-    of_points: Tensor, of_centres: Tensor, folded: Tensor, shapes: Tensor, links: dense.Links, term: Tensor | None, affine: Tensor | None
+    of_points: Tensor,
+    of_centres: Tensor,
+    folded: Tensor,
+    shapes: Tensor,
+    links: dense.Links,
+    term: Tensor | None,
+    affine: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     return _PoolEdges.apply(of_points, of_centres, term, affine, folded, shapes, *links)
 
@@ -57,11 +63,11 @@ def taylor_term(
 
 
 def interpolate(values: Tensor, stencil: Stencil, shift: Tensor, after: Tensor | None = None) -> Tensor:
-    return _Interpolate.apply(values, stencil.weight, shift, after, stencil.index)
+    return _Interpolate.apply(values, stencil.weight, shift, after, stencil.points)
 
 
 def interpolation_moments(values: Tensor, stencil: Stencil) -> tuple[Tensor, Tensor]:
-    return _Moments.apply(values, stencil.weight, stencil.index)
+    return _Moments.apply(values, stencil.weight, stencil.points)
 
 
 def _empty(*shape: int) -> Tensor:
@@ -70,9 +76,19 @@ def _empty(*shape: int) -> Tensor:
 
 class _PoolEdges(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, of_points: Tensor, of_centres: Tensor, term: Tensor | None, affine: Tensor | None, folded: Tensor, *fixed: Tensor) -> Any:
+    def forward(
+        ctx: Any,
+        of_points: Tensor,
+        of_centres: Tensor,
+        term: Tensor | None,
+        affine: Tensor | None,
+        folded: Tensor,
+        *fixed: Tensor,
+    ) -> Any:
         highest, table = _empty(*of_centres.shape), _array(folded)
-        sums = _each_block(lambda p, c, *rest: projected.pool(p, c, table, *rest), of_points, of_centres, *fixed, term, affine, highest)
+        sums = _each_block(
+            lambda p, c, *rest: projected.pool(p, c, table, *rest), of_points, of_centres, *fixed, term, affine, highest
+        )
         ctx.save_for_backward(folded, of_points, of_centres, *fixed, term, affine)
         return highest, *torch.tensor(sums, dtype=torch.float32).T.contiguous()
 
@@ -84,14 +100,28 @@ class _PoolEdges(torch.autograd.Function):
         if term is not None:
             grads[2:] = _empty(*term.shape), torch.zeros_like(affine)
         _each_block(
-            lambda p, c, *rest: learned.pool_gradients(p, c, table, *rest), *inputs, d_highest, d_total, d_squares, *grads
+            lambda p, c, *rest: learned.pool_gradients(p, c, table, *rest),
+            *inputs,
+            d_highest,
+            d_total,
+            d_squares,
+            *grads,
         )
         return *grads, None, None, None, None
 
 
 class _TaylorTerm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor, phase: Tensor, power: Tensor, waves: Tensor, offsets: Tensor, neighbours: Tensor, signed: bool) -> Any:
+    def forward(
+        ctx: Any,
+        features: Tensor,
+        phase: Tensor,
+        power: Tensor,
+        waves: Tensor,
+        offsets: Tensor,
+        neighbours: Tensor,
+        signed: bool,
+    ) -> Any:
         term, sums = _empty(*neighbours.shape, phase.shape[1]), torch.zeros(len(features), 2, phase.shape[1])
         ctx.shared = _array(phase), np.float32(power.item()), signed
         inputs = features, waves - waves.mean(2, keepdim=True), offsets, neighbours
@@ -104,7 +134,11 @@ class _TaylorTerm(torch.autograd.Function):
         features, table = ctx.saved_tensors[0], _array(d_sums)
         d_features, d_phase = torch.zeros_like(features), torch.zeros(len(features), 4, d_term.shape[-1])
         d_power = _each_block(
-            lambda *block: learned.taylor_gradients(*ctx.shared, table, *block), *ctx.saved_tensors, d_term, d_features, d_phase
+            lambda *block: learned.taylor_gradients(*ctx.shared, table, *block),
+            *ctx.saved_tensors,
+            d_term,
+            d_features,
+            d_phase,
         )
         return d_features, d_phase.sum(0), torch.tensor([sum(d_power)], dtype=torch.float32), None, None, None, None
 
@@ -140,7 +174,9 @@ class _Moments(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, weight: Tensor, index: Tensor) -> Any:
         ctx.save_for_backward(values, index, weight)
-        parts = _each_block(lambda v, i, w: cpu.interpolation_moments(v[None], Stencil(i[None], w[None])), values, index, weight)
+        parts = _each_block(
+            lambda v, i, w: cpu.interpolation_moments(v[None], Stencil(i[None], w[None])), values, index, weight
+        )
         return tuple(_joined(list(each)) for each in zip(*parts, strict=True))
 
     @staticmethod

@@ -14,15 +14,24 @@ class ProjectedEdges:
     """What LoConv and HiConv share at one level."""
 
     def __init__(self, edges: Edges) -> None:
-        self.edges, self.links, self.forms = edges, dense.Links(edges.centres, edges.neighbours), fused.forms_for(edges.features)
+        self.edges, self.links, self.forms = (
+            edges,
+            dense.Links(edges.centres, edges.neighbours),
+            fused.forms_for(edges.features),
+        )
         self.offsets = dense.scaled(dense.differences(edges.position, self.links))
         self.shapes = _waves(self.offsets)
-        self.tints = edges.position.new_zeros(*edges.position.shape[:2], 6) if edges.colour is None else _waves(edges.colour)
+        self.tints = (
+            edges.position.new_zeros(*edges.position.shape[:2], 6) if edges.colour is None else _waves(edges.colour)
+        )
         features, width = edges.features, edges.features.shape[2]
         nothing = features.new_zeros(*edges.centres.shape, width), features.new_zeros(6, width)
         _, spread = self._moments(self.forms.pool_edges(features, *nothing, self.shapes, self.links, None, None))
         self.scaled = features / (spread + 1e-5)
-        self._rows = torch.cat([self.scaled, self.tints], -1), dense.take(torch.cat([features, self.tints], -1), edges.centres)
+        self._rows = (
+            torch.cat([self.scaled, self.tints], -1),
+            dense.take(torch.cat([features, self.tints], -1), edges.centres),
+        )
 
     def low(self, projection: Projection) -> Tensor:
         pooled = self.forms.pool_edges(*self._terms(projection), None, None)
@@ -48,13 +57,21 @@ class ProjectedEdges:
         return ((x.unflatten(-1, (6, -1)) + self._edge_waves()[..., None]) * weights[..., None]).flatten(-2)
 
     def learned_term(self, phase: Tensor, power: Tensor, signed: bool) -> tuple[Tensor, Tensor]:
-        return self.forms.taylor_term(self.scaled, self._edge_waves(), self.offsets, self.links.neighbours, phase, power, signed)
+        return self.forms.taylor_term(
+            self.scaled, self._edge_waves(), self.offsets, self.links.neighbours, phase, power, signed
+        )
 
     def _edge_waves(self) -> Tensor:
         return self.shapes + dense.take(self.tints, self.links.neighbours)
 
     def _terms(self, projection: Projection) -> tuple[Tensor, Tensor, Tensor, Tensor, dense.Links]:
-        return self._rows[0] @ projection.difference, self._rows[1] @ projection.centre, projection.folded, self.shapes, self.links
+        return (
+            self._rows[0] @ projection.difference,
+            self._rows[1] @ projection.centre,
+            projection.folded,
+            self.shapes,
+            self.links,
+        )
 
     def _moments(self, pooled: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         """Each block's mean and standard deviation of y, as B x 1 x 1."""

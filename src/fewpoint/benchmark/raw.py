@@ -1,0 +1,88 @@
+"""Reading one room of S3DIS, of ScanNet or of a user's scans, as n x 7: xyz, rgb in 0 to 255, and a class id."""
+
+import csv
+import json
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from fewpoint import formats
+from fewpoint.benchmark.datasets import SPECS
+from fewpoint.cloud import as_labels
+from fewpoint.errors import FileError, blaming
+
+SCANNET_TABLE = "scannetv2-labels.combined.tsv"
+
+
+def s3dis_room(paths: Sequence[Path]) -> np.ndarray:
+    classes, parts = SPECS["s3dis"].classes, []
+    for path in paths:
+        points, name = _six_columns(path), path.stem.rpartition("_")[0]
+        parts.append(np.c_[points, np.full(len(points), classes.index(name if name in classes else "clutter"))])
+    return np.concatenate(parts)
+
+
+def scannet_classes(table: Path) -> dict[str, int]:
+    """The class id of each raw category."""
+    ids = {name: number for number, name in enumerate(SPECS["scannet"].classes)}
+    ids["refridgerator"] = ids["refrigerator"]  # as the table spells it
+    with blaming(table), table.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
+        try:
+            return {
+                row["raw_category"]: ids.get(row["nyu40class"], 0) for row in csv.DictReader(stream, delimiter="\t")
+            }
+        except (KeyError, csv.Error) as error:
+            raise FileError(table, "expected the tab-separated columns raw_category and nyu40class") from error
+
+
+def scannet_room(mesh: Path, ids: Mapping[str, int]) -> np.ndarray:
+    """Vertices that belong to no object are left out."""
+    cloud, scan = formats.read(mesh), mesh.name.removesuffix("_vh_clean_2.ply")
+    path = mesh.with_name(f"{scan}_vh_clean_2.0.010000.segs.json")
+    try:
+        with blaming(path):
+            distinct, segment = np.unique(json.loads(path.read_bytes())["segIndices"], return_inverse=True)
+        if len(segment) != len(cloud) or cloud.rgb is None:
+            raise FileError(path, f"it needs a segment for each of the {len(cloud):,} coloured vertices of {mesh.name}")
+        with blaming(path := mesh.with_name(f"{scan}.aggregation.json")):
+            groups = json.loads(path.read_bytes())["segGroups"]
+        class_of = {each: ids.get(group["label"], 0) for group in groups for each in group["segments"]}
+    except (ValueError, KeyError, TypeError) as error:
+        raise FileError(path, f"not as ScanNet ships it: {error!r}") from error
+    labels = np.array([class_of.get(each, -1) for each in distinct.tolist()])[segment]
+    return np.c_[cloud.xyz, cloud.rgb, labels][labels >= 0]
+
+
+def scan_room(path: Path, ids: Mapping[int, int], field: str) -> np.ndarray:
+    cloud = formats.read(path)
+    with blaming(path):
+        codes, which = np.unique(as_labels(cloud[field], len(cloud)), return_inverse=True)
+    colour, labels = cloud.colour(), np.array([ids.get(code, 0) for code in codes.tolist()])[which]
+    return np.c_[cloud.xyz, np.zeros_like(cloud.xyz) if colour is None else 255 * colour, labels][cloud.finite()]
+
+
+def _six_columns(path: Path) -> np.ndarray:
+    with blaming(path):
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    if not any(map(str.strip, lines)):
+        return np.empty((0, 6))
+    with suppress(ValueError):
+        points = np.loadtxt(lines, ndmin=2, comments=None)
+        if points.shape[1] == 6 and np.isfinite(points).all():
+            return points
+    number = next((number for number, line in enumerate(lines, 1) if line.strip() and not _is_point(line)), 1)
+    raise FileError(path, f"line {number} is not six numbers, x y z r g b: {lines[number - 1][:80]!r}")
+
+
+def _is_point(line: str) -> bool:
+    try:
+        return (
+            line.isascii()
+            and "_" not in line
+            and sum(math.isfinite(float(word)) for word in line.split()) == len(line.split()) == 6
+        )
+    except ValueError:
+        return False

@@ -1,0 +1,291 @@
+"""The researcher's commands."""
+
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from fewpoint.cli import options, terminal
+from fewpoint.cli.terminal import say, show, show_json, show_table
+from fewpoint.errors import FileError, InputError
+
+if TYPE_CHECKING:
+    from fewpoint.benchmark import Dataset, Model, Setup
+
+Data = Annotated[Path, Option(metavar="DIR", help="A folder of blocks, as fewpoint prepare writes it.")]
+DatasetName = Annotated[
+    str | None, Option(metavar="NAME", help="s3dis, scannet or scans; read from the folder by default.")
+]
+Method = Annotated[str, Option(metavar="NAME", help="Any of fewpoint's methods, or module:factory for your own.")]
+Ways = Annotated[int, Option(min=1, metavar="N", help="Classes in an episode.")]
+Shots = Annotated[int, Option(min=1, metavar="K", help="Support blocks for each class.")]
+Fold = Annotated[int, Option(min=0, metavar="F", help="The fold whose classes are tested.")]
+Protocol = Annotated[str, Option(metavar="NAME", help="fair, published or dense.")]
+Episodes = Annotated[int | None, Option(min=1, metavar="E", help="For each combination of classes; 100 by default.")]
+Wiring = Annotated[str | None, Option(metavar="NAME", help="A trained head's: paper, or the leaky released.")]
+NoCache = Annotated[bool, Option("--no-cache", help="Encode every block afresh.")]
+CacheSize = Annotated[int, Option("--cache-mb", min=0, metavar="MB", help="The most memory for kept features.")]
+
+
+def prepare(
+    dataset: Annotated[
+        str, Argument(metavar="s3dis|scannet|scans", help="scans is a folder of your own labelled scans.")
+    ],
+    raw: Annotated[Path, Argument(metavar="RAW", help="The data set as it ships.")],
+    out: Annotated[Path, Option("-o", "--out", metavar="DIR", help="Where the blocks go.")],
+    classes: Annotated[
+        list[str] | None, Option("--class", metavar="NAME=CODES", help="For scans: a class. Repeatable.")
+    ] = None,
+    folds: Annotated[
+        list[str] | None, Option("--fold", metavar="NAME,NAME", help="For scans: a fold's classes. Repeatable.")
+    ] = None,
+    block_size: Annotated[
+        float | None, Option(metavar="SIZE", help="For scans; sized from their density by default.")
+    ] = None,
+    field: options.Field = "classification",
+    as_json: options.Json = False,
+) -> None:
+    """Cut a data set into blocks. Run it again to resume."""
+    from fewpoint import formats
+    from fewpoint.benchmark import prepare
+    from fewpoint.benchmark.datasets import OWN, SPECS
+
+    recipe = None
+    if dataset == OWN:
+        paths = formats.find_scans([raw])
+        named = {
+            name: options.parse_codes(codes, "--class") or [] for name, codes in options.parse_pairs("--class", classes)
+        }
+        spec, ids = prepare.own_spec(
+            paths, named, [[n.strip() for n in fold.split(",")] for fold in folds or []], block_size, field
+        )
+        rooms, recipe = prepare.rooms_of_scans(paths, ids, field), (ids, field)
+    elif dataset not in SPECS:
+        raise InputError(f"there is no data set {dataset!r}; choose from {', '.join([*SPECS, OWN])}")
+    elif classes or folds or block_size:
+        raise InputError(f"{dataset} has its own classes, folds and block size; those options are for scans")
+    else:
+        spec, rooms = SPECS[dataset], (prepare.rooms_of_s3dis if dataset == "s3dis" else prepare.rooms_of_scannet)(raw)
+    report = prepare.prepare(rooms, spec, out, recipe=recipe)
+    for cause in report["failed"]:
+        say(f"error: {cause}")
+    if as_json:
+        show_json(report)
+    else:
+        show(f"{report['blocks']:,} blocks, {spec.block_size:g} wide, from {report['rooms']:,} scans are in {out}")
+    raise Exit(1 if report["failed"] else 0)
+
+
+def benchmark(
+    data: Data,
+    dataset: DatasetName = None,
+    method: Method = "pyramid",
+    ways: Ways = 2,
+    shots: Shots = 1,
+    fold: Fold = 0,
+    protocol: Protocol = "fair",
+    episodes: Episodes = None,
+    seed: options.Seed = 0,
+    settings: options.Settings = None,
+    weights: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="From fewpoint train. With --table, one a fold.")
+    ] = None,
+    wiring: Wiring = None,
+    device: options.Device = "cpu",
+    table: Annotated[
+        bool, Option("--table", help="A paper's whole row: 2 and 3 ways, 1 and 5 shots, every fold.")
+    ] = False,
+    sweep: Annotated[str | None, Option(metavar="NAME=A,B,C", help="Score each value of a setting.")] = None,
+    out: Annotated[Path, Option("-o", "--out", metavar="NAME", help="A sweep writes NAME.csv and NAME.png.")] = Path(
+        "sweep"
+    ),
+    preview: Annotated[Path | None, Option(metavar="FILE.png", help="Also draw an episode.")] = None,
+    no_cache: NoCache = False,
+    cache_mb: CacheSize = 2000,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Score a method on few-shot episodes."""
+    from fewpoint.benchmark import Dataset, Setup, evaluate
+
+    blocks, setup = (
+        Dataset(data, dataset),
+        Setup(ways=ways, shots=shots, fold=fold, protocol=protocol, episodes=episodes, seed=seed),
+    )
+    if table + bool(sweep) + bool(preview) > 1:
+        raise InputError("give only one of --table, --sweep and --preview")
+    if weights and len(weights) != (len(blocks.spec.folds) if table else 1):
+        raise InputError("give --weights once or, with --table, once for each fold in order")
+
+    def load(changes: dict[str, str], file: int = 0) -> "Model":
+        chosen, path = options.parse_settings(settings) | changes, weights[file] if weights else None
+        return _model(method, blocks, chosen, seed, path, wiring, device, 0 if no_cache else cache_mb)
+
+    if table:
+        return _table([load({}, number) for number in range(len(blocks.spec.folds))], blocks, setup, as_json)
+    if sweep:
+        ((name, values),) = options.parse_settings([sweep]).items()
+        models = {value.strip(): load({name: value}) for value in values.split(",")}
+        return _sweep(method, name, models, blocks, setup, out, overwrite, as_json)
+    model = load({})
+    if preview:
+        from fewpoint import pictures
+        from fewpoint.benchmark import figures
+
+        pictures.check_picture(preview, overwrite)
+    result = evaluate(model, blocks, setup)
+    if preview:
+        figures.draw_episode(preview, model, blocks, setup, overwrite)
+    if as_json:
+        return show_json({"method": method, "dataset": blocks.spec.name, **asdict(setup), **asdict(result)})
+    show_table([["class", "IoU %"], *result.iou.items(), *([name, "left out"] for name in result.left_out)])
+    return show(
+        f"mIoU {result.miou:.1f} (95% interval {result.ci95[0]:.1f} to {result.ci95[1]:.1f}) under {protocol}, "
+        f"from {result.episodes:,} episodes in {result.seconds:.1f} s"
+    )
+
+
+def audit(
+    data: Data,
+    dataset: DatasetName = None,
+    method: Method = "pyramid",
+    ways: Ways = 2,
+    shots: Shots = 1,
+    fold: Fold = 0,
+    protocol: Annotated[str, Option(hidden=True)] = "fair",  # taken, so that a benchmark's line can be reused
+    episodes: Episodes = None,
+    seed: options.Seed = 0,
+    settings: options.Settings = None,
+    weights: options.Weights = None,
+    wiring: Wiring = None,
+    device: options.Device = "cpu",
+    no_cache: NoCache = False,
+    cache_mb: CacheSize = 2000,
+    as_json: options.Json = False,
+) -> None:
+    """Find out how much of a method's score comes from the published protocol's leaks."""
+    from fewpoint.benchmark import Dataset, Setup, audit
+
+    blocks, setup = (
+        Dataset(data, dataset),
+        Setup(ways=ways, shots=shots, fold=fold, protocol=protocol, episodes=episodes, seed=seed),
+    )
+    model = _model(
+        method, blocks, options.parse_settings(settings), seed, weights, wiring, device, 0 if no_cache else cache_mb
+    )
+    report = audit(model, blocks, setup)
+    if as_json:
+        return show_json(asdict(report))
+    show_table([["episodes", "mIoU %"], *report.scores.items()])
+    return show(report.verdict)
+
+
+def train(
+    data: Data,
+    method: Annotated[str, Option(metavar="NAME", help="tfs3d-t, tfs3d-t*, taylorseg-pn, seg-pn or tfs3d-r.")],
+    out: Annotated[Path, Option("-o", "--out", metavar="WEIGHTS", help="The weights file to write.")],
+    dataset: DatasetName = None,
+    fold: Annotated[int, Option(min=0, metavar="F", help="The fold whose classes are kept out of training.")] = 0,
+    steps: Annotated[int, Option(min=1, max=10**7, metavar="N", help="Steps of one episode each.")] = 24_000,
+    protocol: Annotated[str, Option(metavar="NAME", help="fair or published.")] = "fair",
+    wiring: Wiring = None,
+    ways: Ways = 2,
+    shots: Shots = 1,
+    rate: Annotated[float, Option(metavar="R", help="The first learning rate; it halves every 7,000 steps.")] = 0.001,
+    seed: options.Seed = 0,
+    settings: options.Settings = None,
+    device: options.Device = "cpu",
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train a network's weights. Run it again to resume."""
+    from fewpoint import extras
+
+    extras.require("torch", "training")
+    from fewpoint.benchmark import Dataset, Setup, training
+
+    terminal.announce_compiling()
+    chosen = options.parse_settings(settings) | ({"wiring": wiring} if wiring else {})
+    setup = Setup(ways=ways, shots=shots, fold=fold, protocol=protocol, seed=seed)
+    report = training.train(
+        training.Trainer(Dataset(data, dataset), method, setup, chosen, device, rate), steps, out, overwrite
+    )
+    if as_json:
+        return show_json(report)
+    show(f"Trained on {', '.join(report['trained_on'])}. The loss is in {report['log']}.")
+    return show(
+        f"Wrote {out} from step {report['picked_step']:,}, which scored {report['held_back_miou']:.1f} on held-back blocks."
+    )
+
+
+def _model(
+    method: str,
+    data: "Dataset",
+    settings: dict[str, str],
+    seed: int,
+    weights: Path | None,
+    wiring: str | None,
+    device: str,
+    cache: int,
+) -> "Model":
+    from fewpoint.benchmark import load_model
+
+    terminal.announce_compiling()
+    if ":" in method:
+        sys.path.append(str(Path.cwd()))
+    return load_model(
+        method, data, settings=settings, seed=seed, weights=weights, wiring=wiring, device=device, cache_megabytes=cache
+    )
+
+
+def _table(models: list["Model"], data: "Dataset", setup: "Setup", as_json: bool) -> None:
+    from fewpoint.benchmark import evaluate
+
+    cells: list[dict[str, Any]] = []
+    rows: list[list[object]] = [["episodes", *(f"fold {fold}" for fold in range(len(models))), "mean"]]
+    for ways, shots in ((2, 1), (2, 5), (3, 1), (3, 5)):
+        setups = [replace(setup, ways=ways, shots=shots, fold=fold) for fold in range(len(models))]
+        results = [evaluate(model, data, each) for model, each in zip(models, setups, strict=True)]
+        cells += [asdict(each) | asdict(result) for each, result in zip(setups, results, strict=True)]
+        rows.append(
+            [f"{ways}-way {shots}-shot", *(r.miou for r in results), sum(r.miou for r in results) / len(results)]
+        )
+    return show_json({"cells": cells}) if as_json else show_table(rows)
+
+
+def _sweep(
+    method: str,
+    name: str,
+    models: dict[str, "Model"],
+    data: "Dataset",
+    setup: "Setup",
+    out: Path,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    from fewpoint import files
+    from fewpoint.benchmark import evaluate, figures
+
+    if not out.name:
+        raise FileError(out, "a sweep's output is a name, to which .csv and .png are added")
+    sheet, plot = (out.with_name(out.name + suffix) for suffix in (".csv", ".png"))
+    for path in (sheet, plot):
+        files.check_writable(path, overwrite)
+    results = {value: evaluate(models.pop(value), data, setup) for value in list(models)}  # each cache is freed in turn
+    rows = [
+        [name, "miou", "low", "high"],
+        *([value, *(round(x, 2) for x in (r.miou, *r.ci95))] for value, r in results.items()),
+    ]
+    with files.writing(sheet, overwrite) as stream:
+        stream.write(
+            "".join(",".join(files.sheet_cell(str(cell), ",") for cell in row) + "\n" for row in rows).encode()
+        )
+    figures.draw_sweep(plot, f"{method}, {setup.protocol}, fold {setup.fold}", name, results, overwrite)
+    say(f"Wrote {sheet} and {plot}")
+    return (
+        show_json({"setting": name, "values": {v: asdict(r) for v, r in results.items()}})
+        if as_json
+        else show_table(rows)
+    )
