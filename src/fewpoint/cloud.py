@@ -2,13 +2,14 @@
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fewpoint.errors import InputError
+from fewpoint.frames import Frame
 
 COLOUR = ("red", "green", "blue")
 LABELS = "classification"
@@ -34,6 +35,7 @@ class Cloud:
     def __init__(self, xyz: ArrayLike, rgb: ArrayLike | None = None, **fields: ArrayLike) -> None:
         self.xyz = np.ascontiguousarray(_three_columns("xyz", xyz), np.float64)
         self.fields: dict[str, np.ndarray] = {}
+        self.frame: Frame | None = None  # the units and the kind of the coordinates, where a file states them
         self.source: Any = None  # what the file's format needs to write the points back as they came
         if rgb is not None:
             self.update(dict(zip(COLOUR, _three_columns("rgb", rgb).T, strict=True)))
@@ -108,6 +110,13 @@ class Cloud:
         other.fields = {name: values[picked] for name, values in self.fields.items()}
         other.source = None if self.source is None else self.source.select(picked)
         return other
+
+
+def joined(clouds: Sequence[Cloud]) -> Cloud:
+    """The coordinates and fields of a scan's pieces."""
+    whole = Cloud(np.concatenate([cloud.xyz for cloud in clouds]))
+    whole.update({name: np.concatenate([cloud.fields[name] for cloud in clouds]) for name in clouds[0].fields})
+    return whole
 
 
 def varies(values: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -29,7 +29,7 @@ def check_writable(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def writing(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
+def writing(path: Path, overwrite: bool, before_naming: Callable[[Path], None] | None = None) -> Iterator[BinaryIO]:
     """A stream whose contents take the name `path` only if the block ends without an error."""
     with blaming(path):
         _check_free(path, overwrite)
@@ -44,9 +44,17 @@ def writing(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
             _check_free(path, overwrite)
             if target.exists():
                 partial.chmod(target.stat().st_mode)
+            if before_naming:
+                before_naming(partial)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def leftovers(paths: Sequence[Path]) -> list[Path]:
+    """What killed runs had half written of these files, which share a folder."""
+    names = {path.name[:100] for path in paths}
+    return [each for each in paths[0].parent.glob(".*.????????.part") if each.name[1:-14] in names]
 
 
 def sheet_cell(text: str, separator: str) -> str:

@@ -30,5 +30,10 @@ class Memory:
                 self._entries[key], self._used = (size, value), self._used + size
         return value
 
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+            self._used = 0
+
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return Memory, (self.budget,)  # a copy starts empty

@@ -4,18 +4,25 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from fewpoint import tiles
+from fewpoint import frames, tiles
 from fewpoint.cloud import UNLABELLED, Cloud
 from fewpoint.method import Lesson, Piece
 from fewpoint.pyramid import channels
 
 
-def whole(cloud: Cloud, sources: Collection[str]) -> Piece:
-    """A cloud with only the fields of those sources that it has."""
-    held = tuple(channels.present(cloud, sources))
-    lean = Cloud(cloud.xyz)
-    lean.update({name: cloud[name] for source in held for name in channels.fields_of(source)})
-    return Piece(lean, held)
+def lean(cloud: Cloud, sources: Collection[str]) -> Cloud:
+    """With only the fields of those sources, under their usual names."""
+    bare = Cloud(cloud.xyz)
+    bare.update({name: cloud[name] for source in channels.held(cloud, sources) for name in channels.fields_of(source)})
+    return bare
+
+
+def whole(cloud: Cloud, sources: Collection[str], units: frames.Units | None = None) -> Piece:
+    """A cloud as a method sees it. `units` are the examples'."""
+    present = tuple(channels.present(cloud, sources))
+    bare = lean(cloud, present)
+    bare.xyz = frames.working_positions(cloud.xyz, cloud.frame, units)
+    return Piece(bare, present)
 
 
 def tiled(

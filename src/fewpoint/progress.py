@@ -8,11 +8,11 @@ Advance = Callable[[float], None]
 Listener = Callable[[str, float | None], AbstractContextManager[Advance]]
 
 
-def _silent(title: str, total: float | None) -> AbstractContextManager[Advance]:
+def nothing(*_: object) -> AbstractContextManager[Advance]:
     return nullcontext(lambda amount: None)
 
 
-_listener: ContextVar[Listener] = ContextVar("listener", default=_silent)
+_listener: ContextVar[Listener] = ContextVar("listener", default=nothing)
 
 
 def task(title: str, total: float | None = None) -> AbstractContextManager[Advance]:

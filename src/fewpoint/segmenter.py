@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewpoint import archive, extras, parallel, pieces, progress, tiles
+from fewpoint import archive, extras, frames, parallel, pieces, progress, tiles
 from fewpoint.cloud import UNLABELLED, Cloud, as_labels
 from fewpoint.errors import InputError, blaming, warn
 from fewpoint.files import PathLike
@@ -58,6 +58,7 @@ class Segmenter:
         self.seed, self.threads, self.whole_points = seed, threads, whole_points
         self.class_names: dict[int, str] = {}  # saved with the model, for those who have names
         self.unlabelled_codes: list[int] | None = None  # the commands' --unlabelled, saved with the model
+        self.units: frames.Units | None = None  # of the examples, if they had a CRS
         self._memory = Memory(whole_points + 1)  # and a calibration
         self._fitted: Method | None = None
         self.blank_method()
@@ -78,13 +79,14 @@ class Segmenter:
         examples = _examples(clouds, labels)
         codes, counts = np.unique(np.concatenate([given[given >= 0] for _, given in examples]), return_counts=True)
         sources = self.blank_method().sources
-        wholes = [pieces.whole(cloud, sources) for cloud, _ in examples]
+        units = frames.units_of(examples[0][0].frame)
+        wholes = [pieces.whole(cloud, sources, units) for cloud, _ in examples]
 
         def lessons(method: Method) -> Iterable[Lesson]:
             for piece, (_, given) in zip(wholes, examples, strict=True):
                 yield from pieces.lessons(piece, given, method.lattice, self.whole_points, self.seed)
 
-        return self.fit_pieces(wholes, lessons, codes, counts)
+        return self.fit_pieces(wholes, lessons, codes, counts, units)
 
     def fit_pieces(
         self,
@@ -92,6 +94,7 @@ class Segmenter:
         lessons: Callable[[Method], Iterable[Lesson]],
         codes: np.ndarray,
         counts: np.ndarray,
+        units: frames.Units | None,
     ) -> Self:
         """`fit` for examples that are not in memory: calibrate on `samples`, then learn from what `lessons` yields."""
         check_classes(codes)
@@ -104,7 +107,7 @@ class Segmenter:
             if dropped := {source for piece in samples for source in piece.sources} - set(method.sources):
                 warn(f"only some of the examples have {' and '.join(sorted(dropped))}, so it is not used")
             method.fit(((piece, _numbered(labels, codes)) for piece, labels in lessons(method)), len(codes))
-        self._fitted, self.classes_, self.class_counts_ = method, codes, counts
+        self._fitted, self.classes_, self.class_counts_, self.units = method, codes, counts, units
         return self
 
     def predict(self, cloud: Cloud) -> np.ndarray:
@@ -143,6 +146,14 @@ class Segmenter:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         archive.save(Path(path), "model", self.summary(), self.fitted.state(), overwrite)
 
+    def forget(self) -> None:
+        """Free the features that were kept for a quick refit."""
+        self._memory.clear()
+
+    def dumps(self) -> bytes:
+        """The contents of the file that `save` writes."""
+        return archive.dumps("model", self.summary(), self.fitted.state())
+
     @classmethod
     def load(cls, path: PathLike, *, device: str = "cpu", threads: int | None = None) -> Self:
         header, state = archive.load(Path(path), "model")
@@ -158,7 +169,7 @@ class Segmenter:
             np.array([c[key] for c in header["classes"]]) for key in ("code", "points")
         )
         model.class_names = {each["code"]: each["name"] for each in header["classes"] if each["name"]}
-        model.unlabelled_codes = header["unlabelled"]
+        model.unlabelled_codes, model.units = header["unlabelled"], header["units"] and tuple(header["units"])
         return model
 
     def summary(self) -> dict[str, Any]:
@@ -174,6 +185,7 @@ class Segmenter:
             "learned_from": list(method.sources),
             "use": self._own_fields,
             "unlabelled": self.unlabelled_codes,
+            "units": self.units and list(self.units),
             "settings": dataclasses.asdict(method.config),
             "seed": int(self.seed),
         }
@@ -199,9 +211,8 @@ class Segmenter:
         return TrainedOnScans(Path(self.weights or ""), self.method, self.seed, self.device)
 
     def piece(self, cloud: Cloud) -> Piece:
-        piece = pieces.whole(cloud, self.fitted.sources)
-        if lacking := [source for source in self.fitted.sources if source not in piece.sources]:
-            warn(f"the scan lacks the examples' {' and '.join(lacking)}, so it is segmented on what they share")
+        piece = pieces.whole(cloud, self.fitted.sources, self.units)
+        warn_if_lacking(self.fitted.sources, piece.sources)
         return piece
 
     @property
@@ -256,6 +267,11 @@ def check_method(method: str, weights: PathLike | None, settings: Mapping[str, o
         from fewpoint.ops.torch import converter
 
         converter(device)
+
+
+def warn_if_lacking(learned: Sequence[str], present: Sequence[str]) -> None:
+    if lacking := [source for source in learned if source not in present]:
+        warn(f"a scan lacks the examples' {' and '.join(lacking)}, so it is segmented on what they share")
 
 
 def check_classes(codes: np.ndarray) -> None:

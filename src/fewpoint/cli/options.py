@@ -22,6 +22,9 @@ Method = Annotated[
 Use = Annotated[list[str] | None, Option(metavar="FIELD", help="Also learn from this numeric field. Repeatable.")]
 Weights = Annotated[Path | None, Option(metavar="FILE", help="For a trained method: a file from fewpoint train.")]
 Device = Annotated[str, Option(metavar="NAME", help="cpu or, for the networks, a PyTorch device such as cuda.")]
+Cutouts = Annotated[
+    list[str] | None, Option("--class", metavar="NAME=FILE", help="A class's examples, cut out of a scan. Repeatable.")
+]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting of the method. Repeatable.")
 ]
@@ -45,6 +48,10 @@ def parse_pairs(option: str, pairs: list[str] | None) -> list[tuple[str, str]]:
         if not name.strip() or not value:
             raise InputError(f"{option} takes a name, = and a value; not {name + _ + value!r}")
     return [(name.strip(), value) for name, _, value in parts]
+
+
+def parse_cutouts(pairs: list[str] | None) -> list[tuple[str, Path]]:
+    return [(name, Path(file).expanduser()) for name, file in parse_pairs("--class", pairs)]
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, str]:

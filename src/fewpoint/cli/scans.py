@@ -1,10 +1,11 @@
 """The surveyor's commands."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from fewpoint.cli import options, terminal
 from fewpoint.cli.terminal import say, show, show_json, show_table
@@ -23,7 +24,7 @@ def demo(
 ) -> None:
     """Make a synthetic street, label a few spots, and segment the rest."""
     from fewpoint import demo, files, formats, pictures
-    from fewpoint.survey import labelling, learning, reports
+    from fewpoint.survey import labelling, learning, legend, reports
 
     model = _new_model(method, None, seed=seed)
     paths = {name: out / f"{name}.laz" for name in ("scan", "truth", "labelled")} | {"picture": out / "labelled.png"}
@@ -36,11 +37,13 @@ def demo(
     say(f"Made a synthetic street of {len(cloud):,} points, and labelled five spots of each class.")
     formats.write(paths["scan"], cloud.with_labels(spots), overwrite=overwrite)
     formats.write(paths["truth"], cloud.with_labels(truth), overwrite=overwrite)
-    learning.Examples([paths["scan"]], "classification", None).teach(model)
+    learning.Examples(model, [paths["scan"]], "classification", None).teach(out)
     model.class_names = demo.NAMES
     _say_classes(model)
-    labelling.label(paths["scan"], paths["labelled"], model, labelling.Options(overwrite=overwrite))
-    result = reports.thinned([paths["labelled"]], "classification", 1)
+    survey = labelling.Survey([paths["scan"]], [paths["labelled"]], labelling.Options(), overwrite)
+    survey.check(model.classes_.tolist(), model.class_names)
+    survey.label(model)
+    result = reports.thinned([paths["labelled"]], "classification", 1, legend.Legend())
     panels = [
         pictures.Panel("a few labelled spots (synthetic scene)", cloud.xyz, spots),
         pictures.Panel("result", *result),
@@ -56,11 +59,12 @@ def demo(
 
 
 def segment(
-    scans: Annotated[list[Path], Argument(metavar="SCAN...", help="The scans to label.")],
+    scans: Annotated[list[Path], Argument(metavar="SCAN...", help="Files, folders or patterns.")],
     out: Annotated[Path, Option("-o", "--out", metavar="OUT", help="A file or, for several scans, a folder.")],
     examples: Annotated[
         list[Path] | None, Option(metavar="FILE", help="A scan in which some points have a class. Repeatable.")
     ] = None,
+    cutouts: options.Cutouts = None,
     model_file: Annotated[Path | None, Option("--model", metavar="FILE", help="A model, in place of examples.")] = None,
     method: options.Method = None,
     field: options.Field = "classification",
@@ -68,6 +72,10 @@ def segment(
     relabel: Annotated[bool, Option("--relabel", help="Also replace the classes that points already have.")] = False,
     confidence: Annotated[bool, Option("--confidence", help="Add a field with each label's probability.")] = False,
     preview: options.Preview = None,
+    context: Annotated[
+        str, Option(metavar="WHICH", help="Which scans lend each other context: auto, all or none.")
+    ] = "auto",
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     weights: options.Weights = None,
     device: options.Device = "cpu",
     use: options.Use = None,
@@ -78,57 +86,66 @@ def segment(
     as_json: options.Json = False,
 ) -> None:
     """Fill in the classes of scans, from a few labelled points."""
+    from fewpoint import formats, parallel
     from fewpoint.segmenter import Segmenter
-    from fewpoint.survey import labelling, learning, reports
+    from fewpoint.survey import labelling, learning, legend, reports
 
-    if bool(examples) == bool(model_file):
-        raise InputError("give either --examples FILE, a scan in which some points have a class, or --model FILE")
+    if bool(examples or cutouts) == bool(model_file):
+        raise InputError("give either examples, as --examples FILE or --class NAME=FILE, or --model FILE")
     if model_file and (method or weights or use or settings or seed):
         raise InputError("--method, --weights, --use, --set and --seed are fixed in a model: give them to fewpoint fit")
-    codes, outputs = options.parse_codes(unlabelled), labelling.plan_outputs(scans, out)
+    codes, paths = options.parse_codes(unlabelled), formats.find_scans(scans)
+    outputs = labelling.plan_outputs(paths, out, several=paths != scans[:1])
     if model_file:
         terminal.announce_compiling()
-        model, lessons = Segmenter.load(model_file, device=device, threads=threads), None
+        model = Segmenter.load(model_file, device=device, threads=threads)
         codes = model.unlabelled_codes if codes is None else codes
     else:
-        model, lessons = (
-            _new_model(method, settings, weights=weights, device=device, use=use or (), seed=seed, threads=threads),
-            learning.Examples(examples or [], field, codes),
-        )
-    job = labelling.Options(field=field, unlabelled=codes, relabel=relabel, confidence=confidence, overwrite=overwrite)
-    made = outputs != [out] and not out.exists()
-    try:
-        if made:
-            with blaming(out):
-                out.mkdir(parents=True)
+        model = _new_model(method, settings, weights=weights, device=device, use=use or (), seed=seed, threads=threads)
+    job = labelling.Options(field=field, unlabelled=codes, relabel=relabel, confidence=confidence, context=context)
+    survey = labelling.Survey(paths, outputs, job, overwrite)
+    with _output_folder(out, wanted=outputs != [out]), parallel.threads(threads):
+        survey.check_outputs()
         if preview:
             from fewpoint import pictures
 
             pictures.check_picture(preview, overwrite)
-        for scan, output in zip(scans, outputs, strict=True):
-            labelling.check(scan, output, lessons.classes if lessons else model.classes_, job)
-        classes = _say_classes(lessons.teach(model) if lessons else model)
-        results = [labelling.label(scan, output, model, job) for scan, output in zip(scans, outputs, strict=True)]
-    finally:
-        if made:
-            with suppress(OSError):
-                out.rmdir()  # only if nothing was written
-    if preview:
-        share = pictures.MOST_POINTS / sum(result["points"] for result in results)
-        panel = pictures.Panel(out.name, *reports.thinned(outputs, field, share))
+        if model_file:
+            survey.check(model.classes_.tolist(), model.class_names)
+        else:
+            taught = formats.find_scans(examples or [])
+            lessons = learning.Examples(model, taught, field, codes, options.parse_cutouts(cutouts), paths)
+            survey.check(lessons.classes.tolist(), lessons.names)
+            lessons.teach(outputs[0].parent)
+            del lessons
+            model.forget()
+        classes, results = _say_classes(model), survey.label(model, scheduler)
+    if preview and results:
+        share, names = (
+            pictures.MOST_POINTS / sum(result["points"] for result in results),
+            legend.Legend(model.class_names),
+        )
+        panel = pictures.Panel(
+            out.name, *reports.thinned([Path(result["output"]) for result in results], field, share, names)
+        )
         shown = sorted({*model.classes_.tolist(), *set(panel.labels[panel.labels > 0].tolist())})
         pictures.draw(preview, [panel, pictures.cutaway(panel)], {c: _class_title(model, c) for c in shown}, overwrite)
+    for error in survey.failed:
+        say(f"error: {error}")
     if as_json:
-        show_json({"method": model.method, "classes": classes, "scans": results})
-    else:
-        columns = ("points", "filled", "kept", "left_alone")
-        rows = [[result["output"], *(result[column] for column in columns)] for result in results]
+        show_json(
+            {"method": model.method, "classes": classes, "scans": results, "failed": list(map(str, survey.failed))}
+        )
+    elif results:
+        rows = [[result[key] for key in ("output", "points", "filled", "kept", "left_alone")] for result in results]
         show_table([["output", "points", "filled", "kept", "left alone"], *rows])
+    raise Exit(1 if survey.failed else 0)
 
 
 def fit(
     examples: Annotated[list[Path], Argument(metavar="FILE...", help="Scans in which some points have a class.")],
     out: Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The model file, as in survey.fewpoint.")],
+    cutouts: options.Cutouts = None,
     method: options.Method = None,
     field: options.Field = "classification",
     unlabelled: options.Unlabelled = None,
@@ -149,7 +166,9 @@ def fit(
     if out.suffix.lower() in formats.READABLE:
         raise InputError(f"{out}: that is a scan's name; call the model something like {out.stem}.fewpoint")
     files.check_writable(out, overwrite)
-    learning.Examples(examples, field, options.parse_codes(unlabelled)).teach(model).save(out, overwrite=overwrite)
+    paths, cut = formats.find_scans(examples), options.parse_cutouts(cutouts)
+    lessons = learning.Examples(model, [] if cut else paths, field, options.parse_codes(unlabelled), cut, paths)
+    lessons.teach(out.parent).save(out, overwrite=overwrite)
     if as_json:
         show_json({"model": str(out), **model.summary(), "classes": _classes(model)})
     else:
@@ -172,7 +191,9 @@ def score(
         return show_json(report)
     matrix = dict(zip(report["codes"], report["confusion"], strict=True))
     heading = ["true class", "IoU %", *(f"as {code}" for code in report["codes"])]
-    show_table([heading, *([str(code), iou, *matrix[code]] for code, iou in report["iou"].items())])
+    show_table(
+        [heading, *([report["names"].get(code, str(code)), iou, *matrix[code]] for code, iou in report["iou"].items())]
+    )
     return show(f"mean IoU {report['miou']:.1f}%, accuracy {report['accuracy']:.1f}%, on {report['points']:,} points")
 
 
@@ -191,6 +212,20 @@ def info(
     for name, value in report.items():
         show(f"{name.replace('_', ' '):14} {_in_words(value)}")
     return None
+
+
+@contextmanager
+def _output_folder(folder: Path, wanted: bool) -> Iterator[None]:
+    """Made if it is wanted, and removed again if nothing came to be in it."""
+    if made := wanted and not folder.exists():
+        with blaming(folder):
+            folder.mkdir(parents=True)
+    try:
+        yield
+    finally:
+        if made:
+            with suppress(OSError):
+                folder.rmdir()
 
 
 def _in_words(value: Any) -> str:

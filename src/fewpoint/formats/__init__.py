@@ -5,20 +5,22 @@ Each format offers `chunks(path, size)`, which yields at least one cloud, and `w
 
 import glob
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from fewpoint import files
+from fewpoint import files, progress
 from fewpoint.cloud import Cloud
 from fewpoint.errors import FileError, blaming
 from fewpoint.files import PathLike
 
 CHUNK_POINTS = 1_000_000
 
-READABLE = {".las": "las", ".laz": "las", ".ply": "ply"}
-WRITABLE = READABLE
+WRITABLE = {".las": "las", ".laz": "las", ".ply": "ply", ".pcd": "pcd"} | dict.fromkeys(
+    (".txt", ".csv", ".xyz", ".pts"), "text"
+)
+READABLE = WRITABLE | {".e57": "e57", ".npy": "npy"}
 
 
 def read(path: PathLike) -> Cloud:
@@ -36,14 +38,22 @@ def chunks(path: Path, size: int | None = CHUNK_POINTS) -> Iterator[Cloud]:
     """A scan in order, in pieces of about `size` points."""
     files.check_readable(path)
     module = _format(path, READABLE, "read")
-    with blaming(path):
-        yield from module.chunks(path, size)
+    with blaming(path), progress.task(f"Going through {path.name}, points") as advance:
+        for cloud in module.chunks(path, size):
+            yield cloud
+            advance(len(cloud))
 
 
-def write_chunks(path: Path, clouds: Iterable[Cloud], overwrite: bool) -> None:
+def write_chunks(
+    path: Path, clouds: Iterable[Cloud], overwrite: bool, before_naming: Callable[[Path], None] | None = None
+) -> None:
     module = _format(path, WRITABLE, "write")
-    with files.writing(path, overwrite) as stream:
+    with files.writing(path, overwrite, before_naming) as stream:
         module.write(stream, clouds, path.suffix.lower())
+
+
+def is_text(path: Path) -> bool:
+    return READABLE.get(path.suffix.lower()) == "text"
 
 
 def find_scans(arguments: Iterable[Path]) -> list[Path]:
@@ -54,7 +64,7 @@ def find_scans(arguments: Iterable[Path]) -> list[Path]:
         if argument.is_dir() or (not argument.exists() and set(str(argument)) & set("*?[")):
             with blaming(argument):
                 inside = (
-                    argument.iterdir() if argument.is_dir() else map(Path, glob.glob(str(argument), recursive=True))
+                    argument.iterdir() if argument.is_dir() else map(Path, glob.glob(str(argument), recursive=True))  # noqa: PTH207
                 )
                 matches = sorted(
                     p for p in inside if p.suffix.lower() in READABLE and p.name[0] != "." and not p.is_dir()

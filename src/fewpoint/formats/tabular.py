@@ -12,7 +12,11 @@ from fewpoint.errors import InputError, warn
 WHOLE_FILE_BYTES = 8 << 30
 HEADER_BYTES = 1 << 20
 
-_AXES = (("x", "easting", "east", "xm"), ("y", "northing", "north", "ym"), ("z", "elevation", "height", "zm"))
+_AXES = (
+    ("x", "easting", "east", "xm", "longitude", "lon"),
+    ("y", "northing", "north", "ym", "latitude", "lat"),
+    ("z", "elevation", "elev", "zm", "height", "altitude", "alt"),
+)
 
 
 def check_whole(path: Path) -> None:
@@ -24,6 +28,30 @@ def axis_names(names: Iterable[str]) -> list[str] | None:
     spelled = {spelling(name): name for name in reversed(list(names))}
     found = [next((spelled[word] for word in words if word in spelled), None) for words in _AXES]
     return None if None in found else [name for name in found if name]
+
+
+def guess_names(sample: np.ndarray, pts: bool = False) -> list[str]:
+    """For columns that have none, from their first rows: x, y and z, then colour and labels where they look like it."""
+    names = [*"xyz", *(f"column{place + 1}" for place in range(3, sample.shape[1]))]
+    whole = (sample == np.rint(sample)).all(axis=0)
+
+    def like_colour(start: int) -> bool:
+        bands = sample[:, start : start + 3]
+        return bands.shape[1] == 3 and bool(
+            (bands >= 0).all() and (bands <= (65535 if whole[start : start + 3].all() else 1)).all()
+        )
+
+    # PTS has intensity first. Elsewhere, colour is the three columns that are most alike.
+    starts = [start for start in ((4,) if pts and len(names) > 6 else (3, 4)) if like_colour(start) and len(sample)]
+    start = min(starts, key=lambda start: np.ptp(sample[:, start : start + 3], axis=1).mean(), default=None)
+    if len(names) > 3 and (start == 4 or (pts and start is None)):
+        names[3] = "intensity"
+    if start is not None:
+        names[start : start + 3] = COLOUR
+    codes = np.unique(sample[:, -1][~np.isnan(sample[:, -1])])
+    if names[-1].startswith("column") and len(codes) <= 32 and np.isin(codes, np.arange(-1, 256)).all():
+        names[-1] = LABELS
+    return names
 
 
 def to_cloud(columns: Mapping[str, np.ndarray]) -> Cloud:

@@ -27,13 +27,18 @@ def fields_of(source: str) -> tuple[str, ...]:
     return SOURCES.get(source, (source,))
 
 
-def present(cloud: Cloud, sources: Collection[str]) -> list[str]:
-    """The sources that a cloud has, and that vary in it."""
-    held = [source for source in sources if all(name in cloud for name in fields_of(source))]
-    for name in (name for source in held for name in fields_of(source)):
+def held(cloud: Cloud, sources: Collection[str]) -> list[str]:
+    """The sources that a cloud has."""
+    found = [source for source in sources if all(name in cloud for name in fields_of(source))]
+    for name in (name for source in found for name in fields_of(source)):
         if cloud[name].ndim != 1 or cloud[name].dtype.kind not in "iufb":
             raise InputError(f"the field {name!r} must hold one number a point")
-    return [source for source in held if any(_varies(cloud[name]) for name in fields_of(source))]
+    return found
+
+
+def present(cloud: Cloud, sources: Collection[str]) -> list[str]:
+    """The sources that a cloud has, and that vary in it."""
+    return [source for source in held(cloud, sources) if any(_varies(cloud[name]) for name in fields_of(source))]
 
 
 def measure_range(samples: Sequence[np.ndarray]) -> np.ndarray:

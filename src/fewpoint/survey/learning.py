@@ -1,41 +1,165 @@
-"""From example files to a fitted model."""
+"""From example files, of any size, to a fitted model."""
 
+import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from fewpoint import formats
-from fewpoint.cloud import UNLABELLED, Cloud, as_labels
-from fewpoint.errors import blaming
-from fewpoint.segmenter import Segmenter, check_classes
-from fewpoint.survey import rules
+from fewpoint import formats, frames, pieces, tiles
+from fewpoint.cloud import UNLABELLED, Cloud, joined
+from fewpoint.columns import column_side, in_sample
+from fewpoint.errors import InputError, blaming
+from fewpoint.method import Lesson, Method
+from fewpoint.segmenter import MAX_CLASSES, Segmenter, check_classes
+from fewpoint.survey import rules, store
+from fewpoint.survey.legend import Legend
+from fewpoint.survey.store import LESSON
+
+_SAMPLE_POINTS = 1_000_000
+_THINNING = 256
+
+
+@dataclass
+class _File:
+    path: Path
+    by_position: bool
+    usual: set[int] = field(default_factory=set)  # the codes that may mean no class in this format
+    counts: Counter[int] = field(default_factory=Counter)
+    meridian: float | None = None
+    held: list[Cloud] | None = field(default_factory=list)  # None once the examples outgrow memory
+    thinned: list[np.ndarray] = field(default_factory=list)
 
 
 class Examples:
-    """Example files, read and checked. `classes` is known before the long work of `teach`."""
+    """Example files, read once and checked. `classes` is known before the long work of `teach`."""
 
-    def __init__(self, paths: Sequence[Path], field: str, unlabelled: list[int] | None) -> None:
-        self.unlabelled = unlabelled
-        self.clouds: list[Cloud] = []
-        stored, candidates, others = [], Counter[int](), 0
-        for path in paths:
-            cloud = formats.read(path)
-            cloud = cloud.select(rules.usable(cloud))
-            with blaming(path):
-                stored.append(as_labels(cloud[field], len(cloud)))
-            usual, counts = rules.blank_candidates(rules.is_las(cloud)), rules.count_codes(stored[-1])
-            candidates.update({code: counts[code] for code in usual})
-            others += sum(count for code, count in counts.items() if code >= 0 and code not in usual)
-            self.clouds.append(cloud)
-        with blaming(", ".join(map(str, paths))):
-            total = sum(map(len, stored))
-            blank = rules.blank_in_examples(candidates, others, total) if unlabelled is None else set(unlabelled)
-            self.labels = [np.where(rules.has_class(labels, blank), labels, UNLABELLED) for labels in stored]
-            self.classes = np.unique(np.concatenate([labels[labels >= 0] for labels in self.labels]))
+    def __init__(
+        self,
+        model: Segmenter,
+        paths: Sequence[Path],
+        field: str,
+        unlabelled: list[int] | None,
+        cutouts: Sequence[tuple[str, Path]] = (),
+        cut_from: Sequence[Path] = (),
+    ) -> None:
+        self.model, self.field, self.unlabelled, self.legend = model, field, unlabelled, Legend()
+        self.sources, self.units, self._room = model.blank_method().sources, None, model.whole_points
+        self.files, self.cutouts = [_File(path, False) for path in paths], []
+        for file in self.files:
+            self._survey(file)
+        if cutouts:
+            from fewpoint.survey.cutouts import Cutout
+
+            self.legend.taken |= {code for file in self.files for code in file.counts}
+            self.cutouts = [Cutout(name, path, self.legend) for name, path in cutouts]
+            own = {path.resolve() for _, path in cutouts}
+            searched = [_File(path, True) for path in cut_from if path.resolve() not in own]
+            self.files += [file for file in searched if self._survey(file)]
+            for cutout in self.cutouts:
+                cutout.check_found()
+        with blaming(", ".join(map(str, paths or [path for _, path in cutouts]))):
+            self.blank = self._blank_codes()
+            totals = sum(
+                (
+                    Counter({c: n for c, n in f.counts.items() if c >= 0 and c not in self._blank_in(f)})
+                    for f in self.files
+                ),
+                Counter[int](),
+            )
+            self.classes, self.counts = np.array(sorted(totals.items()), np.int64).reshape(-1, 2).T
             check_classes(self.classes)
+        self.names = {code: name for code, name in self.legend.names.items() if code in totals}
 
-    def teach(self, model: Segmenter) -> Segmenter:
-        model.unlabelled_codes = self.unlabelled
-        return model.fit(self.clouds, self.labels)
+    def teach(self, scratch: Path) -> Segmenter:
+        """Examples that outgrew memory go through a temporary folder in `scratch`."""
+        files = [file for file in self.files if file.counts]
+        total = sum(file.counts.total() for file in files)
+        clouds = [joined(file.held or list(self._dense_sample(file, _SAMPLE_POINTS / total))) for file in files]
+        samples = [pieces.whole(cloud, self.sources) for cloud in clouds]
+
+        def lessons(method: Method) -> Iterator[Lesson]:
+            for file, cloud, sample in zip(files, clouds, samples, strict=True):
+                if file.held:
+                    yield sample, self._lesson(file, cloud[LESSON])
+                else:
+                    with blaming(scratch), tempfile.TemporaryDirectory(".fewpoint-scratch", ".", scratch) as folder:
+                        yield from self._tiles(file, method, Path(folder))
+
+        self.model.class_names, self.model.unlabelled_codes = self.names, self.unlabelled
+        return self.model.fit_pieces(samples, lessons, self.classes, self.counts, self.units)
+
+    def _chunks(self, file: _File) -> Iterator[Cloud]:
+        for cloud in formats.chunks(file.path):
+            with blaming(file.path):
+                if file.by_position:
+                    from fewpoint.survey.cutouts import labels_by_position
+
+                    labels = labels_by_position(self.cutouts, cloud.xyz)
+                else:
+                    labels, file.usual = (
+                        self.legend.encode(cloud[self.field]),
+                        rules.blank_candidates(rules.is_las(cloud)),
+                    )
+                if len(lean := store.lean(cloud.with_field(LESSON, labels), [*self.sources, LESSON])):
+                    if self._room == self.model.whole_points:  # the first points that are read set the unit
+                        self.units = frames.units_of(cloud.frame)
+                    file.meridian = frames.meridian_of(lean.xyz) if file.meridian is None else file.meridian
+                    lean.xyz = frames.working_positions(lean.xyz, cloud.frame, self.units, file.meridian)
+                    yield lean
+
+    def _survey(self, file: _File) -> bool:
+        """Count a file's codes, and hold it if it fits. Returns whether it has any label."""
+        for cloud in self._chunks(file):
+            file.counts.update(rules.count_codes(cloud[LESSON]))
+            if len(file.counts) > 4 * MAX_CLASSES:
+                raise InputError(
+                    f"{file.path}: {self.field} holds over {MAX_CLASSES} different values, so it is no class"
+                )
+            file.thinned.append(cloud.xyz[::_THINNING].copy())
+            self._room -= len(cloud)
+            file.held = [*file.held, cloud] if file.held is not None and self._room >= 0 else None
+        if not (labelled := any(code >= 0 for code in file.counts)) and file.by_position:
+            self._room += file.counts.total()
+        return labelled
+
+    def _blank_codes(self) -> set[int]:
+        if self.unlabelled is not None:
+            return set(self.unlabelled)
+        coded = [file for file in self.files if not file.by_position]
+        candidates = sum((Counter({code: file.counts[code] for code in file.usual}) for file in coded), Counter[int]())
+        others = sum(n for file in coded for code, n in file.counts.items() if code >= 0 and code not in file.usual)
+        return rules.blank_in_examples(candidates, others, sum(file.counts.total() for file in coded))
+
+    def _blank_in(self, file: _File) -> set[int]:
+        return set() if file.by_position else self.blank if self.unlabelled is not None else self.blank & file.usual
+
+    def _lesson(self, file: _File, labels: np.ndarray) -> np.ndarray:
+        return np.where(rules.has_class(labels, self._blank_in(file)), labels, UNLABELLED)
+
+    def _dense_sample(self, file: _File, share: float) -> Iterator[Cloud]:
+        thinned = np.concatenate(file.thinned)
+        side = column_side([thinned], 1 / _THINNING)
+        return (cloud.select(in_sample(cloud.xyz, thinned[0], side, share)) for cloud in self._chunks(file))
+
+    def _tiles(self, file: _File, method: Method, folder: Path) -> Iterator[Lesson]:
+        lattice, marks = method.lattice, set[tuple[int, ...]]()
+
+        def noting() -> Iterator[Cloud]:
+            for cloud in self._chunks(file):
+                labels = self._lesson(file, cloud[LESSON])
+                for code in (code for code in rules.count_codes(labels) if code >= 0):
+                    marks.update((code, *place) for place in lattice.squares(cloud.xyz[labels == code]).places.tolist())
+                yield cloud.with_field(LESSON, labels)
+
+        stored = store.spill(folder, noting(), lattice, method.sources)
+        places, counts, _ = store.squares_of(runs := stored.runs())
+        number = {tuple(place): square for square, place in enumerate(places.tolist())}
+        label, square = np.array([(mark[0], number[mark[1:]]) for mark in sorted(marks)], np.int64).reshape(-1, 2).T
+        for core in tiles.plan(
+            places, counts, lattice.halo, tiles.squares_to_learn_from(counts, square, label, self.model.seed)
+        ):
+            piece, inside = store.gather([(stored, runs[core.grown(lattice.halo).holds(runs)])], core, labelled=True)
+            yield piece, np.where(inside, piece.cloud.fields.pop(LESSON), UNLABELLED)

@@ -8,22 +8,23 @@ from typing import Any
 import numpy as np
 
 from fewpoint import formats, metrics
-from fewpoint.cloud import COLOUR, Cloud, as_labels
+from fewpoint.cloud import COLOUR, Cloud
 from fewpoint.errors import FileError, blaming
 from fewpoint.survey import rules
+from fewpoint.survey.legend import Legend
 
 _MOST_CODES = 1000
 
 
 def describe(path: Path, field: str) -> dict[str, Any]:
-    points, finite, corners, classes = 0, 0, [], Counter[int]()
+    points, finite, corners, classes, legend = 0, 0, [], Counter[int](), Legend()
     for cloud in formats.chunks(path):
         axes = cloud.xyz[cloud.finite()].T
         points, finite = points + len(cloud), finite + axes.shape[1]
         if axes.size:
             corners += [[axis.min() for axis in axes], [axis.max() for axis in axes]]
         with blaming(path):
-            classes += rules.count_codes(rules.stored_labels(cloud, field))
+            classes += rules.count_codes(rules.stored_labels(cloud, field, legend))
     return {
         "points": points,
         "finite_points": finite,
@@ -31,18 +32,20 @@ def describe(path: Path, field: str) -> dict[str, Any]:
         "max": np.max(corners, axis=0).tolist() if corners else None,
         "colour": all(band in cloud for band in COLOUR),
         "fields": list(cloud.fields),
-        "classes": {code: count for code, count in sorted(classes.items()) if code >= 0},
+        "crs": cloud.frame and cloud.frame.name,
+        "metres_a_unit": cloud.frame and [cloud.frame.across, cloud.frame.up],
+        "classes": {legend.names.get(code, code): count for code, count in sorted(classes.items()) if code >= 0},
     }
 
 
 def score(result: Path, truth: Path, field: str, unlabelled: list[int] | None) -> dict[str, Any]:
     """IoU of each class of the truth, over the points that have one there."""
-    pairs = Counter[tuple[int, int]]()
+    pairs, legend = Counter[tuple[int, int]](), Legend()
     for got, expected in _side_by_side(result, truth):
         scored, labels = rules.usable(expected), []
         for path, cloud in ((truth, expected), (result, got)):
             with blaming(path):
-                labels.append(as_labels(cloud[field], len(cloud))[scored])
+                labels.append(legend.encode(cloud[field])[scored])
                 if len(rules.count_codes(labels[-1])) > _MOST_CODES:
                     raise FileError(path, f"{field} holds over {_MOST_CODES:,} different values, so it is no class")
         for code in rules.count_codes(labels[0]):
@@ -62,6 +65,7 @@ def score(result: Path, truth: Path, field: str, unlabelled: list[int] | None) -
         "accuracy": float(100 * matrix.trace() / matrix.sum()),
         "iou": {code: by_class[code] for code in true_codes},
         "codes": codes,
+        "names": legend.names,
         "confusion": matrix.tolist(),
     }
 
@@ -85,10 +89,10 @@ def _side_by_side(result: Path, truth: Path) -> Iterator[tuple[Cloud, Cloud]]:
         raise FileError(result, f"it has {'fewer' if got is None else 'more'} points than {truth}")
 
 
-def thinned(paths: list[Path], field: str, share: float) -> tuple[np.ndarray, np.ndarray]:
+def thinned(paths: list[Path], field: str, share: float, legend: Legend) -> tuple[np.ndarray, np.ndarray]:
     """The positions and labels of a seeded share of the files' points."""
     rng, parts = np.random.default_rng(0), []
     for cloud in (cloud for path in paths for cloud in formats.chunks(path)):
         kept = cloud.finite() & (rng.random(len(cloud)) < share)
-        parts.append((cloud.xyz[kept], rules.stored_labels(cloud, field)[kept]))
+        parts.append((cloud.xyz[kept], rules.stored_labels(cloud, field, legend)[kept]))
     return np.concatenate([xyz for xyz, _ in parts]), np.concatenate([labels for _, labels in parts])

@@ -6,17 +6,18 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from fewpoint.classes import NOISE
-from fewpoint.cloud import LABELS, UNLABELLED, Cloud, as_labels
+from fewpoint.cloud import LABELS, UNLABELLED, Cloud
 from fewpoint.errors import InputError
 from fewpoint.formats.las.envelope import LasSource
+from fewpoint.survey.legend import Legend
 
 
 def is_las(cloud: Cloud) -> bool:
     return isinstance(cloud.source, LasSource)
 
 
-def stored_labels(cloud: Cloud, field: str) -> np.ndarray:
-    return as_labels(cloud[field], len(cloud)) if field in cloud else np.full(len(cloud), UNLABELLED)
+def stored_labels(cloud: Cloud, field: str, legend: Legend) -> np.ndarray:
+    return legend.encode(cloud[field]) if field in cloud else np.full(len(cloud), UNLABELLED)
 
 
 def usable(cloud: Cloud) -> np.ndarray:

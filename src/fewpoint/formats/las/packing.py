@@ -40,7 +40,8 @@ class Packer:
             _as_bytes(points)[:, : before.itemsize] = _as_bytes(np.ascontiguousarray(before))
         elif "number_of_returns" not in self.homes:
             points["bit_fields"] = 0x11  # return 1 of 1
-        self._pack_positions(cloud, points)
+        lost = ~cloud.finite()
+        self._pack_positions(cloud, lost, points)
         record = laspy.ScaleAwarePointRecord(points, header.point_format, header.scales, header.offsets)
         for home, name in self.homes.items():
             values = cloud.fields.get(name)
@@ -57,15 +58,18 @@ class Packer:
                     if header.point_format.dimension_by_name(home).kind.name != "BitField"
                     else values.astype(np.uint8)
                 )
+        if lost.any():
+            warn("LAS has no way to store a point without a position, so those are put at the offset and withheld")
+            record["withheld"] = np.asarray(record["withheld"]) | lost
         return points
 
-    def _pack_positions(self, cloud: Cloud, points: np.ndarray) -> None:
+    def _pack_positions(self, cloud: Cloud, lost: np.ndarray, points: np.ndarray) -> None:
         header = self.envelope.header
         for axis, name in enumerate("XYZ"):
             scale, offset, values = header.scales[axis], header.offsets[axis], cloud.xyz[:, axis]
             if self.native and np.array_equal(points[name] * scale + offset, values):
                 continue
-            steps = np.rint((values - offset) / scale)
+            steps = np.where(lost, 0, np.rint((values - offset) / scale))
             if not (np.abs(steps) < 2**31).all():
                 raise InputError(
                     f"a point's {name.lower()} does not fit a LAS file with scale {scale:g} and offset {offset:g}"

@@ -12,6 +12,7 @@ import numpy as np
 
 from fewpoint.cloud import Cloud
 from fewpoint.errors import InputError
+from fewpoint.formats.las import crs
 from fewpoint.formats.las.envelope import LASZIP, Envelope, LasSource, read_envelope
 
 _LAYERED = 3  # the LAZ compressor of point formats 6 and up, whose chunks state their own sizes
@@ -36,7 +37,10 @@ def as_cloud(envelope: Envelope, points: np.ndarray) -> Cloud:
     record = laspy.ScaleAwarePointRecord(points, header.point_format, header.scales, header.offsets)
     cloud = Cloud(xyz)
     cloud.update({name: np.asarray(record[name]) for name in list(header.point_format.dimension_names)[3:]})
-    cloud.source = LasSource(envelope, points)
+    cloud.source, cloud.frame = (
+        LasSource(envelope, points),
+        crs.read_frame(envelope.data(crs.WKT), envelope.data(crs.GEO_KEYS)),
+    )
     return cloud
 
 

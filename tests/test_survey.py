@@ -1,0 +1,251 @@
+"""Jobs over many files, large files and many machines."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+
+import laspy
+import numpy as np
+import pyproj
+import pytest
+
+import fewpoint
+from fewpoint import Cloud, FewpointWarning, Segmenter, demo, formats
+from fewpoint.survey import jobs
+from fewpoint.survey.labelling import Options, Survey
+from fewpoint.survey.learning import Examples
+
+
+@pytest.fixture(scope="module")
+def road():
+    """A long scan, a model of it, and the labels of a whole run."""
+    cloud, truth = demo.scene(length=600, density=5)
+    model = Segmenter().fit(cloud, demo.dabs(cloud.xyz, truth, 1))
+    return cloud, truth, model, model.predict(cloud)
+
+
+def survey_of(folder, *names, **options):
+    (folder / "out").mkdir(exist_ok=True)
+    return Survey(
+        [folder / name for name in names], [folder / "out" / name for name in names], Options(**options), False
+    )
+
+
+def run(survey, model, **options):
+    survey.check_outputs()
+    survey.check(model.classes_.tolist(), {})
+    return survey.label(model, tile_points=30_000, **options)
+
+
+def split(cloud, folder):
+    part = ((cloud.xyz[:, 0] - cloud.xyz[:, 0].min()) // 151).astype(int)
+    for number in range(4):
+        fewpoint.write(folder / f"{number}.ply", cloud.select(part == number))
+    return [f"{number}.ply" for number in range(4)], np.argsort(np.argsort(part, kind="stable"))
+
+
+def labels_in(folder, names):
+    return np.concatenate([fewpoint.read(folder / "out" / name).labels for name in names])
+
+
+@pytest.mark.parametrize(("context", "seamless"), [("auto", True), ("none", False)])
+def test_touching_files_and_their_tiles_reproduce_the_whole(context, seamless, road, tmp_path):
+    cloud, _, model, whole = road
+    names, order = split(cloud, tmp_path)
+    run(survey_of(tmp_path, *names, context=context), model)
+    assert ((labels_in(tmp_path, names)[order] == whole).mean() >= 0.9995) == seamless
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == names
+
+
+def test_scans_of_the_same_place_do_not_mix(road, tmp_path):
+    cloud, _, model, whole = road
+    fewpoint.write(tmp_path / "a.ply", cloud)
+    fewpoint.write(tmp_path / "b.ply", Cloud(cloud.xyz - [0, 0, 3], cloud.rgb))
+    run(survey_of(tmp_path, "a.ply", "b.ply"), model)
+    assert (labels_in(tmp_path, ["a.ply"]) == whole).mean() >= 0.999
+
+
+def test_the_suburb_as_a_folder_equals_it_merged(cli, shared, tmp_path):
+    paths = sorted(shared.glob("sites/suburb/*.laz"))
+    clouds = [fewpoint.read(path) for path in paths]
+    first = clouds[3].select(np.isin(clouds[3].labels, [2, 4, 5, 6]))
+    fewpoint.write(tmp_path / "dabs.laz", first.with_labels(demo.dabs(first.xyz, first.labels, 5)))
+    cli("segment", paths[0].parent, "--examples", "dabs.laz", "--relabel", "-o", "out")
+    fields = {
+        name: np.concatenate([cloud[name] for cloud in clouds])
+        for name in ("intensity", "return_number", "number_of_returns")
+    }
+    fewpoint.write(tmp_path / "all.laz", Cloud(np.concatenate([cloud.xyz for cloud in clouds]), **fields))
+    cli("segment", "all.laz", "--examples", "dabs.laz", "-o", "merged.laz")
+    assert (
+        labels_in(tmp_path, [path.name for path in paths]) == fewpoint.read(tmp_path / "merged.laz").labels
+    ).mean() >= 0.999
+
+
+def test_an_example_larger_than_memory_streams(road, tmp_path, monkeypatch):
+    cloud, truth, _, _ = road
+    fewpoint.write(tmp_path / "big.las", cloud.with_labels(demo.dabs(cloud.xyz, truth, 10)))
+    monkeypatch.setattr(formats.chunks, "__defaults__", (40_000,))
+    model = Examples(Segmenter(whole_points=50_000), [tmp_path / "big.las"], "classification", None).teach(tmp_path)
+    run(survey_of(tmp_path, "big.las"), model)
+    assert (labels_in(tmp_path, ["big.las"]) == truth).mean() > 0.97
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["big.las", "out"]
+
+
+@pytest.mark.parametrize("change", ["nothing", "model", "input"])
+def test_a_stopped_run_resumes_only_its_own_work(change, road, tmp_path, monkeypatch):
+    cloud, truth, model, _ = road
+    (names, order), gathers, gather = split(cloud, tmp_path), [], jobs.store.gather
+
+    def counting(*arguments):
+        gathers.append(1)
+        if len(gathers) == 4:
+            raise KeyboardInterrupt
+        return gather(*arguments)
+
+    monkeypatch.setattr(jobs.store, "gather", counting)
+    with pytest.raises(KeyboardInterrupt):
+        run(survey_of(tmp_path, *names), model)
+    if change == "model":
+        model = Segmenter().fit(cloud, demo.dabs(cloud.xyz, truth + 1, 2))
+    if change == "input":
+        fewpoint.write(tmp_path / names[0], fewpoint.read(tmp_path / names[0]), overwrite=True)
+    if change == "nothing":
+        with pytest.warns(FewpointWarning, match="resuming"):
+            run(survey_of(tmp_path, *names), model)
+    else:
+        run(survey_of(tmp_path, *names), model)  # where a warning is an error
+    assert (labels_in(tmp_path, names)[order] == model.predict(cloud)).mean() >= 0.999
+    resumed = len(gathers) - 4
+    (tmp_path / "out").rename(tmp_path / "first")
+    run(survey_of(tmp_path, *names), model)
+    assert len(gathers) - 4 - 2 * resumed == (3 if change == "nothing" else 0)
+
+
+def test_a_bad_file_is_reported_and_the_rest_finished(cli, scan, tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, end in (("a.laz", -900), ("b.laz", None)):
+        (tmp_path / "in" / name).write_bytes(scan.read_bytes()[:end])
+    result = cli.run("segment", "in/*.laz", "--examples", scan, "-o", "out")
+    assert result.returncode == 1
+    assert "a.laz: the file is truncated" in result.stderr
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["b.laz"]
+
+
+def test_a_full_disk_leaves_nothing(cli, scan, tmp_path):
+    cli("fit", scan, "-o", "model")
+    before, limit = set(tmp_path.iterdir()), (tmp_path / "model").stat().st_size + 1
+    cli("segment", scan, "--model", "model", "-o", "full.csv")
+    assert (tmp_path / "full.csv").stat().st_size > limit
+    (tmp_path / "full.csv").unlink()
+    result = cli.run(
+        "segment",
+        scan,
+        "--model",
+        "model",
+        "-o",
+        "out.csv",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+    )
+    assert (result.returncode, result.stderr.splitlines()[-1].endswith("out.csv: file too large")) == (1, True)
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_a_cluster_gives_the_same_labels_though_a_worker_is_killed(road, tmp_path):
+    import threading
+
+    import distributed
+
+    cloud, _, model, _ = road
+    names, _ = split(cloud, tmp_path)
+    run(survey_of(tmp_path, *names), model)
+    local = labels_in(tmp_path, names)
+    (tmp_path / "out").rename(tmp_path / "local")
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
+        line = [
+            sys.executable,
+            "-m",
+            "distributed.cli.dask_worker",
+            cluster.scheduler_address,
+            "--no-nanny",
+            "--no-dashboard",
+            "--nthreads",
+            "1",
+            "--host",
+            "127.0.0.1",
+        ]
+        processes = [subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.DEVNULL) for _ in range(2)]
+
+        def kill_one():
+            while not any((tmp_path / "out").glob(".*/*/tiles-*/*.npy")) and processes[1].poll() is None:
+                time.sleep(0.005)
+            processes[0].kill()
+
+        try:
+            cluster.wait_for_workers(2, timeout=120)
+            threading.Thread(target=kill_one, daemon=True).start()
+            run(survey_of(tmp_path, *names), model, scheduler=cluster.scheduler_address)
+            assert processes[0].poll() == -9
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
+    assert np.array_equal(labels_in(tmp_path, names), local)
+
+
+def test_class_names_get_codes_and_stay_text(cli, street, tmp_path):
+    cloud, truth, dabs = street
+    words = {-1: "", 2: "Ground", 5: "tree", 6: "building", 15: "=lamp()", 20: "car; red"}
+    rows = [
+        f'{x};{y};{z};"{words[code]}"'.replace(".", ",")
+        for (x, y, z), code in zip(cloud.xyz.tolist(), dabs.tolist(), strict=True)
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(["My street", "X;Y;Z;Class", *rows]))
+    report = json.loads(cli("segment", "a.csv", "--examples", "a.csv", "-o", "b.csv", "--json").stdout)
+    assert {each["name"]: each["code"] for each in report["classes"]} == {
+        "Ground": 2,
+        "building": 6,
+        "=lamp()": 23,
+        "car; red": 24,
+        "tree": 25,
+    }
+    assert ";'=lamp()" in (tmp_path / "b.csv").read_text()
+    assert (fewpoint.read(tmp_path / "b.csv").labels == [words[code] for code in truth]).mean() > 0.95
+
+
+def test_cut_outs_are_found_again_by_position(cli, street, tmp_path):
+    cloud, truth, dabs = street
+    fewpoint.write(tmp_path / "scan.ply", cloud.with_field("scalar_Classification", np.zeros(len(cloud), "f4")))
+    for code in (2, 6):
+        fewpoint.write(tmp_path / f"{code}.las", Cloud(cloud.xyz[dabs == code].round(2)))
+    fewpoint.write(tmp_path / "moved.las", Cloud(cloud.xyz[dabs == 6] + 500))
+    cli("segment", "scan.ply", "--class", "ground=2.las", "--class", "building=6.las", "-o", "out.ply")
+    labels = fewpoint.read(tmp_path / "out.ply").fields["scalar_Classification"]
+    assert (labels == truth)[np.isin(truth, [2, 6])].mean() > 0.95
+    cli.refuses(
+        "fit", "scan.ply", "--class", "ground=2.las", "--class", "b=moved.las", "-o", "m", saying=["moved.las", "0%"]
+    )
+
+
+@pytest.mark.parametrize("crs", ["EPSG:2263", "EPSG:32618+6360", "EPSG:4326"])
+def test_a_model_in_metres_works_in_feet_and_degrees(crs, cli, street, tmp_path):
+    cloud, truth, dabs = street
+    local = cloud.xyz - [500_000, 5_400_000, 0] + [585_000, 4_510_000, 0]
+    for name, system in (("metres.las", "EPSG:32618"), ("other.las", crs)):
+        header = laspy.LasHeader(point_format=6)
+        header.add_crs(pyproj.CRS(system))
+        x, y = pyproj.Transformer.from_crs(32618, system.partition("+")[0], always_xy=True).transform(*local.T[:2])
+        header.offsets, header.scales = (
+            np.rint([x[0], y[0], 0]),
+            np.array([1e-8 if system == "EPSG:4326" else 1e-3] * 2 + [1e-3]),
+        )
+        las = laspy.LasData(header)
+        las.x, las.y, las.z = x, y, local[:, 2] / (1 if system in ("EPSG:32618", "EPSG:4326") else 1200 / 3937)
+        las.classification = np.maximum(dabs, 0) * (name == "metres.las")
+        las.write(tmp_path / name)
+    cli("segment", "other.las", "--examples", "metres.las", "-o", "out.las")
+    out = laspy.read(tmp_path / "out.las")
+    assert np.array_equal(out.xyz, las.xyz)
+    assert min((out.classification[truth == code] == code).mean() for code in np.unique(truth)) > 0.85
