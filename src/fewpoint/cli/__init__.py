@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fewpoint.cli import research, scans, terminal
+from fewpoint.cli import painting, research, scans, terminal
 from fewpoint.errors import FewpointError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -30,6 +30,7 @@ def _root(
 for _command in (
     scans.demo,
     scans.segment,
+    painting.label,
     scans.fit,
     scans.score,
     scans.info,
