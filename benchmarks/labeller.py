@@ -26,7 +26,8 @@ QUIET = [
 ]
 WATCH = """() => {
     addEventListener("pointerup", () => (window.lifted = performance.now()), true);
-    new MutationObserver(() => (window.took = performance.now() - window.lifted)).observe(document.body, {attributes: true});
+    const note = () => (window.took = performance.now() - window.lifted);
+    new MutationObserver(note).observe(document.body, {attributes: true});
 }"""
 
 

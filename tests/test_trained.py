@@ -1,8 +1,14 @@
 """The torch ops and the trained networks."""
 
+import importlib.util
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
+from conftest import require
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_golden import blocks, episode, least_cosine  # noqa: F401
@@ -185,3 +191,20 @@ def test_a_head_fits_another_encoder():
     assert scores.shape == (4, 700, 4)
     scores.square().sum().backward()
     assert all(each.grad is not None for each in head.parameters())
+
+
+def test_the_triton_sampler_agrees_with_the_cpu_under_its_interpreter():
+    require(importlib.util.find_spec("triton"), "Triton")
+    script = """
+import numpy as np, torch
+from fewpoint.ops import cpu
+from fewpoint.ops.torch import sampling
+for count in (1, 7, 64, 150):
+    position = np.random.default_rng(count).integers(0, 5, (2, count, 3)).astype("f4")
+    picks = max(count // 2, 1)
+    print(np.array_equal(sampling.farthest_points(torch.tensor(position), picks), cpu.farthest_points(position, picks)))
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True
+    )
+    assert result.stdout.split() == ["True"] * 4, result.stderr

@@ -82,7 +82,7 @@ class Cloud:
     def finite(self) -> np.ndarray:
         """Which points have a position."""
         known = np.isfinite(self.xyz)
-        return np.ones(len(self), bool) if known.all() else known.all(axis=1)
+        return np.ones(len(self), bool) if known.all() else np.logical_and.reduce(known, axis=1)
 
     def update(self, fields: Mapping[str, ArrayLike]) -> None:
         """Add or replace fields, in place."""

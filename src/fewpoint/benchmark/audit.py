@@ -68,5 +68,5 @@ def audit(model: Model, data: Dataset, setup: Setup | None = None) -> Audit:
     return Audit(
         scores,
         leaks,
-        f"{finding} Its fair score is {scores['fair']:.1f}, against {scores['published']:.1f} under the published protocol.",
+        f"{finding} Its fair score is {scores['fair']:.1f}, against {scores['published']:.1f} as published.",
     )

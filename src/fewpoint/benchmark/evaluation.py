@@ -98,7 +98,8 @@ class Trial:
             for some in played:
                 tallies += some
                 advance(len(some))
-        return Tallies(*np.stack(tallies, axis=1), seconds=time.perf_counter() - start)
+        plain, even = np.stack(tallies, axis=1)
+        return Tallies(plain, even, time.perf_counter() - start)
 
     def _tally(self, episode: Episode, answer: Sequence[np.ndarray]) -> np.ndarray:
         size, guesses = len(episode.classes) + 1, [np.asarray(labels) for labels in answer]

@@ -66,9 +66,8 @@ def load_model(
 
 
 def stacked(blocks: Sequence[Block]) -> Blocks:
-    return Blocks.of(
-        np.stack([b.xyz for b in blocks]), None if blocks[0].rgb is None else np.stack([b.rgb for b in blocks])
-    )  # type: ignore[misc]
+    colours = [block.rgb for block in blocks if block.rgb is not None]
+    return Blocks.of(np.stack([block.xyz for block in blocks]), np.stack(colours) if colours else None)
 
 
 def _in_and_out(masks: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Episodic training. Every step's randomness comes from the seed and its number, so a resumed run equals a whole one."""
+"""Episodic training. A step's randomness comes from the seed and its number, so a resumed run equals a whole one."""
 
 import dataclasses
 import hashlib

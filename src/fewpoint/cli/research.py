@@ -216,7 +216,7 @@ def train(
         return show_json(report)
     show(f"Trained on {', '.join(report['trained_on'])}. The loss is in {report['log']}.")
     return show(
-        f"Wrote {out} from step {report['picked_step']:,}, which scored {report['held_back_miou']:.1f} on held-back blocks."
+        f"Wrote {out} from step {report['picked_step']:,}, with a held-back mIoU of {report['held_back_miou']:.1f}."
     )
 
 
@@ -274,7 +274,7 @@ def _sweep(
     for path in (sheet, plot):
         files.check_writable(path, overwrite)
     results = {value: evaluate(models.pop(value), data, setup) for value in list(models)}  # each cache is freed in turn
-    rows = [
+    rows: list[list[object]] = [
         [name, "miou", "low", "high"],
         *([value, *(round(x, 2) for x in (r.miou, *r.ci95))] for value, r in results.items()),
     ]

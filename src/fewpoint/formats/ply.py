@@ -174,7 +174,7 @@ def _binary_end(element: _Element, body: bytes, start: int, order: str) -> int:
 
     def walk(at: int) -> tuple[int, list[int]]:
         """The end of one item, and the places of its lists' lengths."""
-        places = []
+        places: list[int] = []
         for *counter, kind in kinds:
             length = 1
             if counter:

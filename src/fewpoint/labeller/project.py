@@ -77,7 +77,7 @@ class Project:
         }
 
     def points(self) -> bytes:
-        """For each shown point: x, y and z as float32 from the middle, so nothing jitters; then r, g, b and intensity."""
+        """For each shown point: x, y and z as float32 from the middle, so none jitters; then RGB and intensity."""
         shown = self.cloud.select(self.shown)
         xyz, looks = frames.working_positions(shown.xyz, shown.frame, None), np.zeros((len(shown), 4), np.uint8)
         if (colour := shown.colour()) is not None:

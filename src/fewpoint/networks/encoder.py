@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -33,6 +33,15 @@ class Blocks(NamedTuple):
         extent = by_axis.max(axis=2, keepdims=True)
         unit = by_axis / np.where(extent > 0, extent, 1)
         return cls(_float32(by_axis.mT), _float32(unit.mT), None if rgb is None else _float32(rgb))
+
+    @classmethod
+    def join(cls, parts: Sequence["Blocks"]) -> "Blocks":
+        colours = [part.rgb for part in parts if part.rgb is not None]
+        xyz, unit = np.concatenate([part.xyz for part in parts]), np.concatenate([part.unit for part in parts])
+        return cls(xyz, unit, np.concatenate(colours) if colours else None)
+
+    def select(self, index: Any) -> "Blocks":
+        return Blocks(self.xyz[index], self.unit[index], None if self.rgb is None else self.rgb[index])
 
 
 class Stage(NamedTuple):

@@ -50,7 +50,7 @@ def trust(model: Pyramid) -> list[Trust]:
 
 
 def suggest(model: Pyramid, tiles: Iterable[tuple[Piece, np.ndarray, Any]], count: int) -> np.ndarray:
-    """Points that are in doubt, unlike what is labelled, and like many others. Each pick counts as labelled for the next.
+    """Points that are in doubt, unlike what is labelled, and like many others. Each pick then counts as labelled.
 
     `tiles` yields a piece, the numbers of its core's points, and their places in it.
     """

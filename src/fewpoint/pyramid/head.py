@@ -98,7 +98,7 @@ def fit_head(sample: Sample, emphasis: np.ndarray, config: PyramidConfig, seed: 
 
 @kernel
 def _keys(places: np.ndarray, seed: int) -> np.ndarray:
-    """In [0, 1), from each cell's place in its block. Adding a few cells then changes the sample by no more than those."""
+    """In [0, 1), from each cell's place in its block. Adding a few cells then hardly changes the sample."""
     keys = np.empty(len(places))
     for cell in range(len(places)):
         mixed = seed

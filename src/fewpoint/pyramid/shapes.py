@@ -38,7 +38,7 @@ Vector = tuple[Lanes, Lanes, Lanes]
 def describe_shapes(
     rows: np.ndarray, first: int, found: Neighbours, size: float, out: np.ndarray, normals: np.ndarray, near: np.ndarray
 ) -> None:
-    """For the cells from `first` on, fill `out`, `near`, and `normals` unless it is empty. `size` is the cells' width."""
+    """For the cells from `first` on, fill `out`, `near`, and `normals` unless it is empty. Cells are `size` wide."""
     _describe(rows, first, *found, np.float32(1 / size), aligned(5, WIDTH, WIDTH, zeros=True), out, normals, near)
 
 
@@ -52,7 +52,7 @@ def interpolate(
     table: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Fill the last columns of `out` with a coarser level's table, from each cell's parent and its nearest neighbours."""
+    """Fill the last columns of `out` with a coarser level's table, from each cell's parent and its neighbours."""
     blur, lead = np.float32(0.1 * size * size), out.shape[1] - table.shape[1]
     weights = np.empty(_BLENDED, np.float32)
     for cell in range(len(fine)):

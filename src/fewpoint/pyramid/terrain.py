@@ -60,7 +60,7 @@ class Terrain(NamedTuple):
 
 @kernel
 def find_firm(rows: np.ndarray, near: np.ndarray) -> np.ndarray:
-    """Which cells are no strays. A stray has too few others within reach, or nearly all of them over 60 degrees above it."""
+    """Which cells are no strays. A stray has too few others in reach, or nearly all over 60 degrees above it."""
     firm = np.empty(len(rows), np.bool_)
     for cell in range(len(rows)):
         beside = 0

@@ -25,7 +25,8 @@ def plan_outputs(scans: Sequence[Path], out: Path, several: bool) -> list[Path]:
         return [out]
     if not out.is_dir() and (out.exists() or out.suffix.lower() in formats.WRITABLE):
         raise FileError(out, "with several scans the output must be a folder")
-    outputs, taken = [out / (s.name if s.suffix.lower() in formats.WRITABLE else f"{s.stem}.laz") for s in scans], {}
+    outputs = [out / (scan.name if scan.suffix.lower() in formats.WRITABLE else f"{scan.stem}.laz") for scan in scans]
+    taken: dict[str, Path] = {}
     for scan, output in zip(scans, outputs, strict=True):
         if taken.setdefault(output.name.casefold(), scan) != scan:
             raise FileError(scan, f"its output would have the same name as that of {taken[output.name.casefold()]}")
@@ -84,7 +85,8 @@ class Survey:
             stored = self._each(run, "Reading", jobs.spill_scan, spills)
             for sources in {each.sources for each in stored.values()}:
                 warn_if_lacking(model.fitted.sources, sources)
-            lattice, numbers, work, writes = model.fitted.lattice, list(stored), [], {}
+            lattice, numbers, work = model.fitted.lattice, list(stored), []
+            writes: dict[int, tuple[Any, ...]] = {}
             systems = [self.systems[number] for number in numbers]
             for group in neighbours.groups(list(stored.values()), systems, lattice.step / 32, self.options.context):
                 members = [numbers[each] for each in group]

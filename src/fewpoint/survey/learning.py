@@ -46,7 +46,8 @@ class Examples:
         cut_from: Sequence[Path] = (),
     ) -> None:
         self.model, self.field, self.unlabelled, self.legend = model, field, unlabelled, Legend()
-        self.sources, self.units, self._room = model.blank_method().sources, None, model.whole_points
+        self.sources, self._room = model.blank_method().sources, model.whole_points
+        self.units: frames.Units | None = None
         self.files, self.cutouts = [_File(path, False) for path in paths], []
         for file in self.files:
             self._survey(file)

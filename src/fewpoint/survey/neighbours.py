@@ -31,7 +31,7 @@ def groups(scans: Sequence[Stored], systems: Sequence[Hashable], gap: float, con
         touching = (kind == kind[one]) & ((low <= high[one] + gap) & (high >= low[one] - gap)).all(axis=1)
         for other in np.flatnonzero(touching):
             few, many = sorted((np.flatnonzero(group == group[each]) for each in (one, other)), key=len)
-            if group[one] != group[other] and not any(overlap(each, many) for each in few):
+            if group[one] != group[other] and not any(overlap(each, many) for each in few.tolist()):
                 group[few] = group[many[0]]
     group = kind if context == "all" else group
     return [np.flatnonzero(group == each).tolist() for each in np.unique(group)]

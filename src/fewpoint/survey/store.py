@@ -94,7 +94,7 @@ def spill(folder: Path, chunks: Iterable[Cloud], lattice: Lattice, sources: Sequ
         {name: np.ravel([each.get(name, [np.nan] * 2) for each in extremes]) for name in (extremes or [{}])[0]}
     )
     white = 1 if summary.rgb is None else colour_depth(np.nan_to_num(summary.rgb).max())
-    reach = np.array(corners or [np.zeros((4, 2))])
+    reach = np.array(corners) if corners else np.zeros((1, 4, 2))
     bounds = np.ravel([reach[:, 0].min(0), reach[:, 1].max(0), reach[:, 2].min(0), reach[:, 3].max(0)]).tolist()
     stored = Stored(folder, tuple(channels.present(summary, sources)), white, bounds)
     save_array(folder / _INDEX, np.concatenate(runs))

@@ -1,7 +1,7 @@
 """The trained heads. They take point features from any encoder, and never see a query's labels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewpoint.columns import BLOCK_POINTS
+
+Ways = Tensor | Sequence[Sequence[Tensor]]  # ways x shots, of blocks that may differ in size
 
 _STATISTICS = 72
 _ROOT = math.sqrt(128)
@@ -73,22 +75,17 @@ class AttentionHead(nn.Module):
             self.gate_support, self.push = nn.Linear(width, 1, bias=False), nn.Linear(width, width, bias=False)
             self.push_norm = nn.LayerNorm(width)
 
-    def forward(
-        self, support: Tensor | Sequence[Sequence[Tensor]], mask: Tensor | Sequence[Sequence[Tensor]], query: Tensor
-    ) -> Tensor:
+    def forward(self, support: Ways, mask: Ways, query: Tensor) -> Tensor:
         return self.score(self.classes(support, mask), query)
 
     def classes(
         self,
-        support: Tensor | Sequence[Sequence[Tensor]],
-        mask: Tensor | Sequence[Sequence[Tensor]],
+        support: Ways,
+        mask: Ways,
         background: bool = True,
     ) -> Classes:
         """Supports may differ in size. Without a background, the classes are just the ways."""
-        sums = torch.stack([
-            sum(torch.stack([~inside, inside]).to(block.dtype) @ block for block, inside in zip(*way, strict=True))  # type: ignore[misc]
-            for way in zip(support, mask, strict=True)
-        ])  # fmt: skip
+        sums = way_sums(support, mask, lambda block, inside: torch.stack([~inside, inside]).to(block.dtype) @ block)
         prototypes, blocks = (
             sums[:, 1],
             torch.stack([torch.stack([_fixed(block) for block in way]) for way in support], 1),
@@ -106,7 +103,8 @@ class AttentionHead(nn.Module):
     def adjust(self, classes: Classes, query: Tensor | Sequence[Tensor]) -> Tensor:
         """Q x classes x C prototypes. Shapes below run shots x queries x classes."""
         maps = [
-            self.get_submodule(name).weight for name in (("query", "key") if self.kind == "quest" else ("stats",) * 2)
+            self.get_parameter(f"{name}.weight")
+            for name in (("query", "key") if self.kind == "quest" else ("stats",) * 2)
         ]
         q, s = maps[0] @ self._pooled(torch.stack([_fixed(block) for block in query])), maps[1] @ classes.pooled
         value = self.value(classes.prototypes)
@@ -161,6 +159,11 @@ class ResidualHead(nn.Module):
         seen = torch.cat([self.norm(seen.flatten(0, -2)).view_as(seen), start[..., None]], -1)
         block = torch.cat([seen.mean(1, keepdim=True), seen.std(1, keepdim=True, correction=0)], -1)
         return self.temper * start + self.out(functional.gelu(self.local(seen) + self.block(block)))[..., 0]
+
+
+def way_sums(support: Ways, mask: Ways, sums_of: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Ways x 2 x C: what `sums_of` gives for outside and inside each block's mask, added up over the shots."""
+    return torch.stack([torch.stack(list(map(sums_of, *way))).sum(0) for way in zip(support, mask, strict=True)])
 
 
 def _fixed(block: Tensor) -> Tensor:

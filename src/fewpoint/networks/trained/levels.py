@@ -38,7 +38,7 @@ class NormedLevel(nn.Module):
         pooled = self.rule.pool(edges)
         if self.seen is not None:
             self.seen += torch.stack([torch.as_tensor(pooled).mean(1), torch.as_tensor(pooled).square().mean(1)], 1)
-        scale, shift = affine(self.norm, *[torch.empty(0)] * 2, 0)
+        scale, shift = affine(self.norm, torch.empty(0), torch.empty(0), 0)
         if not isinstance(pooled, Tensor):
             scale, shift = scale.numpy(), shift.numpy()
         return self.rule.ops.gelu(pooled * scale + shift)

@@ -14,12 +14,10 @@ from fewpoint.networks.config import TrainedNetwork
 from fewpoint.networks.encoder import Blocks, Encoder, open_encoder
 from fewpoint.networks.features import Features
 from fewpoint.networks.levels import Draws
-from fewpoint.networks.trained.heads import AttentionHead, Classes, Projection, ResidualHead
+from fewpoint.networks.trained.heads import AttentionHead, Classes, Projection, ResidualHead, Ways, way_sums
 from fewpoint.networks.trained.levels import NormedLevel, TaylorConv
 from fewpoint.ops import Stencil
 from fewpoint.ops import torch as torch_ops
-
-Ways = Sequence[Sequence[Tensor]]
 
 
 class TrainedNet(nn.Module):
@@ -55,9 +53,7 @@ class TrainedNet(nn.Module):
     def classes(self, supports: Ways, masks: Ways, background: bool = True) -> Classes:
         if self.network.head != "residual":
             return self.head.classes(supports, masks, background)
-        sums = torch.stack(
-            [sum(self._sums(*pair) for pair in zip(*way, strict=True)) for way in zip(supports, masks, strict=True)]
-        )  # type: ignore[misc]
+        sums = way_sums(supports, masks, self._sums)
         # Each way is set against the background or, where there is none, against the other ways.
         own, means = sums[:, 1], functional.normalize(sums[:, 1], dim=-1)
         return Classes(own, (sums[:, 0].sum(0).expand_as(own) if background else means.sum(0) - means)[None])
@@ -112,9 +108,7 @@ class TrainedNet(nn.Module):
             return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
         if self.learns_levels or self.device != "cpu" or len(blocks) == 1:
-            features = encode(
-                Blocks(*(None if part[0] is None else np.concatenate(part) for part in zip(*blocks, strict=True)))
-            )  # type: ignore[arg-type]
+            features = encode(Blocks.join(blocks))
         else:
             features = torch.from_numpy(np.concatenate(parallel.each(encode, blocks)))
         return features if residual else self.project(features, unit=True)

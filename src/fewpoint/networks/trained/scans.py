@@ -33,10 +33,7 @@ class TrainedOnScans(BlockwiseNetwork):
         best: list[list[tuple[int, int, dict[str, Blocks], np.ndarray]]] = [[] for _ in range(classes)]
         for number, (blocks, labels) in enumerate(self.labelled_blocks(lessons)):
             drawn = np.arange(BLOCK_POINTS) % len(labels)
-            full = {
-                look: Blocks(*(None if part is None else part[:, drawn] for part in each))
-                for look, each in blocks.items()
-            }  # type: ignore[arg-type]
+            full = {look: each.select(np.s_[:, drawn]) for look, each in blocks.items()}
             for code, count in zip(*np.unique(labels[labels >= 0], return_counts=True), strict=True):
                 best[code] = heapq.nlargest(_SHOTS, [*best[code], (count, -number, full, labels[drawn] == code)])
         self.classes = {}
@@ -57,7 +54,7 @@ class TrainedOnScans(BlockwiseNetwork):
 
     @torch.no_grad()
     def score(self, blocks: Blocks, look: str) -> torch.Tensor:
-        single = [Blocks(*(None if part is None else part[[i]] for part in blocks)) for i in range(len(blocks.xyz))]  # type: ignore[arg-type]
+        single = [blocks.select([number]) for number in range(len(blocks.xyz))]
         return torch.stack(self.net.score(self.classes[look], self.net.embed(single), background=False))
 
     def state(self) -> dict[str, np.ndarray]:

@@ -130,7 +130,7 @@ def taylor_term(
     term: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """`waves` are already centred. They are constant along each of six runs of channels; the first three have features."""
+    """`waves` are already centred. Each is constant along one of six runs of channels; three runs have features."""
     length = phase.shape[1] // 6
     for row in range(len(neighbours)):
         for run in range(6):

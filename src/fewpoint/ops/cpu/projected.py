@@ -102,7 +102,7 @@ def pool(
     affine: np.ndarray | None,
     out: np.ndarray,
 ) -> tuple[float, float]:
-    """Writes max_j h W, with a learned term added if there is one, and returns the sum and the sum of squares of h W."""
+    """Writes max_j h W, with any learned term added, and returns the sum and the sum of squares of h W."""
     width = out.shape[1]
     first = second = 0.0
     for row in range(len(centres)):

@@ -75,9 +75,10 @@ def pool_edges(
     term: Tensor | None,
     affine: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """With y = of_points[j] - of_points[c] + of_centres[c] + shapes folded: max_j (y + T), and each block's sums of y and y^2.
+    """With y = of_points[j] - of_points[c] + of_centres[c] + shapes folded: max_j (y + T), and two sums.
 
-    T is the B x m x k x C `term`. With a B x 2 x C `affine` it is ReLU(affine[0] term + affine[1]).
+    The sums are each block's of y and y^2. T is the B x m x k x C `term`.
+    With a B x 2 x C `affine` it is ReLU(affine[0] term + affine[1]).
     """
     y = differences(of_points, links) + of_centres[:, :, None] + shapes @ folded
     if term is not None and affine is not None:

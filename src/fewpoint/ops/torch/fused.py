@@ -131,10 +131,11 @@ class _TaylorTerm(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, d_term: Tensor, d_sums: Tensor) -> Any:
-        features, table = ctx.saved_tensors[0], _array(d_sums)
+        features = ctx.saved_tensors[0]
+        shared: Any = (*ctx.shared, _array(d_sums))
         d_features, d_phase = torch.zeros_like(features), torch.zeros(len(features), 4, d_term.shape[-1])
         d_power = _each_block(
-            lambda *block: learned.taylor_gradients(*ctx.shared, table, *block),
+            lambda *block: learned.taylor_gradients(*shared, *block),
             *ctx.saved_tensors,
             d_term,
             d_features,

@@ -39,7 +39,7 @@ class ProjectedEdges:
         return functional.leaky_relu((pooled[0] - mean) / (spread + 1e-6), 0.1)
 
     def high(self, projection: Projection, term: Tensor, affine: Tensor | None) -> Tensor:
-        """leaky(max_j (standardise(h W) + T)). T is `term` or, with a 2 x C `affine`, ReLU(affine[0] term + affine[1])."""
+        """leaky(max_j (standardise(h W) + T)). T is `term`, scaled, shifted and rectified given a 2 x C `affine`."""
         terms = self._terms(projection)
         mean, spread = self._moments(self.forms.pool_edges(*terms, None, None))
         # T is scaled up to meet h W, so that standardising can follow the maximum.
