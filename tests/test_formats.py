@@ -125,6 +125,7 @@ def test_text_as_people_save_it(text, tmp_path):
         ("x,y,z\n1,2,3\n4,5\n", "line 3 has 2 values"),
         ("x,y,z\n1,2,oops\n4,5,6\n", "line 2 has 'oops' for z"),
         ("x;y;z\n1,234;2.5;3\n", "thousands"),
+        ("x,y,z\n1,2,3\n#REF!,5,6\n", "line 3 has '#REF!' for x"),
         ("a,b,c\n1,2,3\n", "no columns x, y and z"),
     ],
 )

@@ -94,7 +94,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["in.las", "in.laz"])
-@pytest.mark.parametrize("claimed", [0, 310, 4_000_000_000])
+@pytest.mark.parametrize("claimed", [0, 299, 310, 4_000_000_000])
 def test_a_wrong_point_count_is_refused(name, claimed, tmp_path):
     data = bytearray(make_las(tmp_path / name).read_bytes())
     struct.pack_into("<I", data, 107, claimed)

@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import laspy
 import numpy as np
@@ -13,9 +14,11 @@ import pytest
 
 import fewpoint
 from fewpoint import Cloud, FewpointWarning, Segmenter, demo, formats
-from fewpoint.survey import jobs
+from fewpoint.survey import jobs, neighbours
 from fewpoint.survey.labelling import Options, Survey
 from fewpoint.survey.learning import Examples
+from fewpoint.survey.legend import Legend
+from fewpoint.survey.store import Stored
 
 
 @pytest.fixture(scope="module")
@@ -249,3 +252,16 @@ def test_a_model_in_metres_works_in_feet_and_degrees(crs, cli, street, tmp_path)
     out = laspy.read(tmp_path / "out.las")
     assert np.array_equal(out.xyz, las.xyz)
     assert min((out.classification[truth == code] == code).mean() for code in np.unique(truth)) > 0.85
+
+
+def test_rooms_that_start_at_one_corner_lend_no_context():
+    def footprint(*box):
+        return Stored(Path(), (), 1, [*box, *box])
+
+    room, corridor, next_door = footprint(0, 0, 4, 4), footprint(0, 0, 20, 1.5), footprint(0, 4, 4, 8)
+    assert neighbours.groups([room, corridor, next_door], [None] * 3, 0.2, "auto") in ([[0, 2], [1]], [[1], [0, 2]])
+
+
+def test_a_name_is_one_class_however_it_is_typed():
+    typed = ["Caf\u00e9 wall", "cafe\u0301_wall", " CAF\u00c9  WALL.", "Low-Vegetation", "12", ""]
+    assert Legend().encode(np.array(typed, object)).tolist() == [23, 23, 23, 3, 12, -1]

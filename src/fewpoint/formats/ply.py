@@ -82,8 +82,8 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
 
 
 def write(stream: BinaryIO, clouds: Iterable[Cloud], suffix: str) -> None:
-    remaining = iter(clouds)
-    first = next(remaining)
+    pieces = tabular.held_whole(clouds)
+    first = pieces[0]
     native = isinstance(first.source, PlySource)
     source = first.source if native else PlySource("binary_little_endian", [], [_Element("vertex", 0)])
     place = [element.name for element in source.elements].index("vertex")
@@ -93,7 +93,6 @@ def write(stream: BinaryIO, clouds: Iterable[Cloud], suffix: str) -> None:
         return tabular.flat_numbers(tabular.to_columns(cloud, list(known) or "xyz"), "PLY")
 
     # Only a whole scan can be known to fit in bytes.
-    pieces = [first, *remaining]
     pieces = [tabular.eight_bit(first)] if len(pieces) == 1 and not native else pieces
     types = {name: known.get(name) or [_type_for(values)] for name, values in columns_of(pieces[0]).items()}
     elements = [

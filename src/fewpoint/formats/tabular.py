@@ -10,6 +10,7 @@ from fewpoint.cloud import COLOUR, LABELS, Cloud, colour_depth, spelling
 from fewpoint.errors import InputError, warn
 
 WHOLE_FILE_BYTES = 8 << 30
+WHOLE_POINTS = 100_000_000
 HEADER_BYTES = 1 << 20
 
 _AXES = (
@@ -22,6 +23,16 @@ _AXES = (
 def check_whole(path: Path) -> None:
     if path.stat().st_size > WHOLE_FILE_BYTES:
         raise InputError(f"this format is read whole, up to {WHOLE_FILE_BYTES >> 30} GiB: split it, or save it as LAZ")
+
+
+def held_whole(clouds: Iterable[Cloud]) -> list[Cloud]:
+    """For a format whose header needs the number of points."""
+    pieces = []
+    for cloud in clouds:
+        pieces.append(cloud)
+        if len(pieces) > 1 and sum(map(len, pieces)) > WHOLE_POINTS:
+            raise InputError(f"this format is written whole, up to {WHOLE_POINTS:,} points: write LAZ instead")
+    return pieces
 
 
 def axis_names(names: Iterable[str]) -> list[str] | None:

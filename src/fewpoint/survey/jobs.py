@@ -127,9 +127,7 @@ def write_scan(
                 kept=int(usable.sum()) - len(given),
                 left_alone=int((~usable).sum()),
             )
-            # Text that had names, or no labels at all, gets names.
-            named = legend.names and formats.is_text(scan.output) and formats.is_text(scan.path)
-            result = cloud.with_field(options.field, legend.decode(labels) if named else labels)
+            result = cloud.with_field(options.field, _as_stored(cloud, labels, fill, scan, options.field, legend))
             yield result.with_field(CONFIDENCE, confidence) if options.confidence else result
 
     def report_of(partial: Path) -> None:
@@ -140,6 +138,17 @@ def write_scan(
 
     formats.write_chunks(scan.output, labelled(), overwrite, before_naming=report_of)
     return finished(scan, stored.folder) or {}
+
+
+def _as_stored(
+    cloud: Cloud, labels: np.ndarray, fill: np.ndarray, scan: Scan, field: str, legend: Legend
+) -> np.ndarray:
+    """Text that had names, or no labels at all, gets names. All else gets codes."""
+    if not (formats.is_text(scan.path) and formats.is_text(scan.output)):
+        return labels
+    if field in cloud and cloud[field].dtype == object:
+        return np.where(fill, legend.decode(labels), cloud[field])
+    return legend.decode(labels) if legend.names and (field not in cloud or np.isnan(cloud[field]).all()) else labels
 
 
 def finished(scan: Scan, folder: Path) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """Class names and their codes."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from itertools import chain
 
@@ -23,7 +24,7 @@ _FREE = (range(23, 32), range(64, 256))
 
 
 def plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())
+    return " ".join(re.sub(r"[-_]|\.\s*$", " ", unicodedata.normalize("NFKC", name)).casefold().split())
 
 
 class Legend:

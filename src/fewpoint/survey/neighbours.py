@@ -23,9 +23,9 @@ def groups(scans: Sequence[Stored], systems: Sequence[Hashable], gap: float, con
 
     def overlap(one: int, others: np.ndarray) -> bool:
         shared = np.minimum(inner_high[one], inner_high[others]) - np.maximum(inner_low[one], inner_low[others])
-        return bool(
-            ((shared >= 0).all(axis=1) & (2 * shared.prod(axis=1) >= np.minimum(areas[one], areas[others]))).any()
-        )
+        covered = (shared >= 0).all(axis=1) & (2 * shared.prod(axis=1) >= np.minimum(areas[one], areas[others]))
+        # Scans that start at one corner were each moved there, as rooms often are.
+        return bool((covered | (np.abs(low[others] - low[one]) <= gap).all(axis=1)).any())
 
     for one in range(len(scans) * (context == "auto")):
         touching = (kind == kind[one]) & ((low <= high[one] + gap) & (high >= low[one] - gap)).all(axis=1)

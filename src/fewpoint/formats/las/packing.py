@@ -25,6 +25,7 @@ class Packer:
         self.homes: dict[str, str] = {}  # the cloud's field for each dimension
         for dimension in list(envelope.header.point_format.dimensions)[3:]:
             name = first.find(dimension.name)
+            name = None if name is None or first[name].dtype == object else name
             if name is not None and (
                 self.native or dimension.name in (LABELS, *COLOUR) or _fits(dimension, first[name])
             ):

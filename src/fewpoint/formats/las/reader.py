@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +15,7 @@ from fewpoint.errors import InputError
 from fewpoint.formats.las import crs
 from fewpoint.formats.las.envelope import LASZIP, Envelope, LasSource, read_envelope
 
+_CHUNKED = 2
 _LAYERED = 3  # the LAZ compressor of point formats 6 and up, whose chunks state their own sizes
 _MOST_POINTS_A_BYTE = 2000  # identical points compress to about 400 a byte
 
@@ -76,6 +77,8 @@ def _decompressed(stream: BinaryIO, envelope: Envelope, size: int) -> Iterator[n
                 _check_layers(packed, batch, envelope.header.point_format)
             with _lazrs_errors():
                 lazrs.decompress_points_with_chunk_table(packed, recipe, points.view(np.uint8), batch)
+            if number == len(table) and recipe[0] == _CHUNKED and entry[0] > 1:
+                _check_used_up(packed[-entry[1] :], recipe, entry[0], dtype)
             yield points
             batch, count = [], 0
 
@@ -118,6 +121,15 @@ def _read_table(stream: BinaryIO, vlr: lazrs.LazVlr, start: int, end: int) -> li
     stream.seek(table_at)
     table = lazrs.read_chunk_table_only(stream, vlr)
     return [entry for entry in table if entry[1] >= vlr.item_size()]  # a chunk starts with a whole point, if it has any
+
+
+def _check_used_up(chunk: bytes, recipe: bytes, count: int, dtype: np.dtype) -> None:
+    """Only the header says how many points the last chunk has. If they decode without its end, it has more."""
+    with suppress(lazrs.LazrsError):
+        lazrs.decompress_points_with_chunk_table(
+            chunk[:-5], recipe, np.empty(count * dtype.itemsize, np.uint8), [(count, len(chunk) - 5)]
+        )
+        raise InputError("the header is damaged: the file holds more points than it claims")
 
 
 def _check_layers(packed: bytes, table: list[tuple[int, int]], point_format: laspy.PointFormat) -> None:

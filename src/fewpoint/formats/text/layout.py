@@ -11,7 +11,8 @@ from fewpoint.errors import InputError
 from fewpoint.formats import tabular
 
 NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-COMMENT = ("#", "//")
+# Blank lines, empty rows and comments. A line that starts with a spreadsheet's error, such as #REF!, is a point.
+FILLER, SPOILED = r'^[\s,;|"]*$|^\s*(#|//)', r"^\s*#(N/A|[A-Z/0]+[!?]|#+[,;\t])"
 _SEPARATORS = "\t;|, "
 
 
@@ -41,7 +42,7 @@ def is_count(line: str) -> bool:
 
 
 def is_filler(line: str) -> bool:
-    return not line.strip(_SEPARATORS + '"\r\n') or line.lstrip().startswith(COMMENT)
+    return re.match(FILLER, line) is not None and re.match(SPOILED, line) is None
 
 
 def sniff(lines: list[str], suffix: str) -> Layout:

@@ -14,14 +14,13 @@ from pyarrow import compute, csv
 from fewpoint.cloud import Cloud, spelling
 from fewpoint.errors import InputError
 from fewpoint.formats import tabular
-from fewpoint.formats.text.layout import NUMBER, Layout, cells, is_count, is_filler, sniff
+from fewpoint.formats.text.layout import FILLER, NUMBER, SPOILED, Layout, cells, is_count, is_filler, sniff
 from fewpoint.frames import LONGITUDE_LATITUDE
 
 _HEAD_LINES = 1000
 _LONGEST_LINE = 1 << 16
 _BYTES_A_POINT = 40
 _MISSING = ["", "NA", "N/A", "#N/A", "null", "NULL"]
-_FILLER = r'^[\s,;|"]*$|^\s*(#|//)'
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,9 @@ def _cells(text: str, line: int, layout: Layout) -> tuple[pa.Table, int, int]:
             f"line {line + text.count(chr(10), 0, error.start)} is not UTF-8: save the file as UTF-8"
         ) from error
     lines = compute.split_pattern(whole, "\n").flatten()
-    rows, claimed = lines.filter(compute.invert(compute.match_substring_regex(lines, _FILLER))), 0
+    skipped = compute.match_substring_regex(lines, FILLER)
+    skipped = compute.and_not(skipped, compute.match_substring_regex(lines, SPOILED)) if "#" in text else skipped
+    rows, claimed = lines.filter(compute.invert(skipped)), 0
     if layout.separator == " ":
         rows = compute.ascii_trim_whitespace(rows)
         rows = compute.replace_substring_regex(rows, r"[ \t]{2,}|\t", " ") if "  " in text or "\t" in text else rows
