@@ -11,6 +11,7 @@ from common import SHARED, heading, load_shared, measure_process, row, seconds, 
 
 from fewpoint import parallel
 from fewpoint.benchmark import Block, Dataset, Setup, Task
+from fewpoint.benchmark.evaluation import Trial
 from fewpoint.benchmark.models import BatchedFreeModel, FreeModel
 from fewpoint.networks.config import PRESETS, TRAINED
 from fewpoint.networks.encoder import open_encoder
@@ -76,6 +77,18 @@ def trained(plain, task):
             )
 
 
+def harness(plain, task):
+    """The benchmark's time for uncached episodes, over the network's own on the same tasks."""
+    heading("network", "the harness adds")
+    with tempfile.TemporaryDirectory() as scratch:
+        trial = Trial(Dataset(unpack_s3dis(scratch), "s3dis"), Setup(episodes=3))
+        tasks = [trial.episode(plan).task for plan in trial.plans]
+        for name in FREE[:2]:
+            model = FreeModel(golden_encoder(name))
+            pairs = [(trial.run(model).seconds, seconds(parallel.each, model.predict, tasks)) for _ in range(3)]
+            row(name, f"{np.median([whole / own for whole, own in pairs]) - 1:.1%}")
+
+
 def on_gpu(device, task):
     from fewpoint.networks.prototypes import with_floor
 
@@ -100,6 +113,6 @@ if __name__ == "__main__":
         import torch
 
         torch.set_num_threads(2)
-        for part in (training_free, trained):
+        for part in (training_free, trained, harness):
             if choice in ("all", part.__name__):
                 part(load_shared("golden/plain.py"), golden_task())

@@ -163,3 +163,10 @@ def test_a_damaged_file_gives_an_error_or_all_its_points(samples, suffix, place,
     except FileError as error:
         outcome = str(error)
     assert outcome == 40 or f"b{suffix}" in outcome
+
+
+def test_rows_that_end_in_a_separator_and_a_blank_tail(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z\n" + "1,2,3,\n" * 5 + "\n" * 3000)
+    assert sum(map(len, formats.chunks(tmp_path / "a.csv", 2))) == 5
+    fewpoint.write(tmp_path / "b.csv", fewpoint.read(tmp_path / "a.csv").with_labels([6] * 5))
+    assert fewpoint.read(tmp_path / "b.csv").labels.tolist() == [6] * 5

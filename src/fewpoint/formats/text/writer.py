@@ -12,7 +12,7 @@ from fewpoint.cloud import COLOUR, LABELS, Cloud
 from fewpoint.errors import warn
 from fewpoint.files import sheet_cell
 from fewpoint.formats import tabular
-from fewpoint.formats.text.layout import Layout
+from fewpoint.formats.text.layout import Layout, cells
 from fewpoint.formats.text.reader import TextSource, numbers
 
 _COUNT_WIDTH = 12
@@ -25,6 +25,8 @@ def write(stream: BinaryIO, clouds: Iterable[Cloud], suffix: str) -> None:
     layout = first.source.layout if native else _fresh_layout(first, suffix)
     above, count = list(layout.above), 0
     if layout.header is not None:
+        unnamed = len(layout.names) - len(cells(above[layout.header].lstrip("#/ "), layout.separator))
+        above[layout.header] += layout.separator * unnamed
         for name in list(_columns(first, layout, native))[len(layout.names) :]:
             above[layout.header] += layout.separator + sheet_cell(name, layout.separator)
     if layout.counted:  # with more to come, room is left for the count
