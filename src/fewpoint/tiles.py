@@ -11,7 +11,7 @@ import numpy as np
 
 from fewpoint.ops.simd import kernel
 
-TILE_POINTS = 2_500_000  # of a core, with a point of its halo counted as a fraction
+TILE_POINTS = 3_000_000  # of a core, with a point of its halo counted as a fraction
 _HALO_COST = 0.3
 _LESSON_POINTS = 8_000_000
 _FARTHEST = 2**30

@@ -18,7 +18,7 @@ from fewpoint.pyramid.head import Head, Sample, draw_sample, fit_head
 from fewpoint.pyramid.waves import Scaling, Waves, score_cells
 from fewpoint.tiles import Lattice
 
-HALO_BLOCKS = 2
+HALO_BLOCKS = 1  # what lies further off reaches only the coarsest terrain planes, and fades on the way down
 
 
 class Pyramid:
