@@ -263,5 +263,5 @@ def test_rooms_that_start_at_one_corner_lend_no_context():
 
 
 def test_a_name_is_one_class_however_it_is_typed():
-    typed = ["Caf\u00e9 wall", "cafe\u0301_wall", " CAF\u00c9  WALL.", "Low-Vegetation", "12", ""]
-    assert Legend().encode(np.array(typed, object)).tolist() == [23, 23, 23, 3, 12, -1]
+    typed = ["Caf\u00e9 wall", "cafe\u0301_wall", " CAF\u00c9  WALL.", "Low-Vegetation", "23", ""]
+    assert Legend().encode(np.array(typed, object)).tolist() == [24, 24, 24, 3, 23, -1]

@@ -54,7 +54,6 @@ class Examples:
         if cutouts:
             from fewpoint.survey.cutouts import Cutout
 
-            self.legend.taken |= {code for file in self.files for code in file.counts}
             self.cutouts = [Cutout(name, path, self.legend) for name, path in cutouts]
             own = {path.resolve() for _, path in cutouts}
             searched = [_File(path, True) for path in cut_from if path.resolve() not in own]
@@ -115,6 +114,7 @@ class Examples:
         """Count a file's codes, and hold it if it fits. Returns whether it has any label."""
         for cloud in self._chunks(file):
             file.counts.update(rules.count_codes(cloud[LESSON]))
+            self.legend.taken.update(file.counts)
             if len(file.counts) > 4 * MAX_CLASSES:
                 raise InputError(
                     f"{file.path}: {self.field} holds over {MAX_CLASSES} different values, so it is no class"

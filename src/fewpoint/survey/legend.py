@@ -35,6 +35,7 @@ class Legend:
 
     def code(self, name: str) -> int:
         if number := re.fullmatch(r"\s*([-+]?[0-9]{1,15})([.,]0*)?\s*", name):
+            self.taken.add(int(number[1]))
             return int(number[1])
         if plain(name) in _BLANK:
             return UNLABELLED
@@ -49,12 +50,11 @@ class Legend:
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         if values.dtype.kind != "O":
-            labels = as_labels(values, len(values))
-        else:
-            words = values.tolist()
-            codes = {name: self.code(name) for name in sorted(set(words))}
-            labels = np.fromiter(map(codes.__getitem__, words), np.int64, len(words))
-        return labels
+            return as_labels(values, len(values))
+        words = values.tolist()
+        # Numbers go first, so that no name is given one of their codes.
+        codes = {name: self.code(name) for name in sorted(set(words), key=lambda word: (not word[:1].isdigit(), word))}
+        return np.fromiter(map(codes.__getitem__, words), np.int64, len(words))
 
     def decode(self, labels: np.ndarray) -> np.ndarray:
         codes, which = np.unique(labels, return_inverse=True)
