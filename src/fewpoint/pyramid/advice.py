@@ -8,7 +8,7 @@ import numpy as np
 
 from fewpoint import metrics, parallel
 from fewpoint.method import Piece
-from fewpoint.pyramid.head import Sample, fit_head
+from fewpoint.pyramid.head import Sample, fit_head, leaders
 from fewpoint.pyramid.model import Pyramid
 
 _FOLDS = 4
@@ -62,14 +62,13 @@ def suggest(model: Pyramid, tiles: Iterable[tuple[Piece, np.ndarray, Any]], coun
         features.append(model.scaling(description.features(description.owner[inside][drawn])))
         sizes.append(np.full(len(drawn), len(numbers) / len(drawn)))
     scaled, mass = np.concatenate(features), np.concatenate(sizes)
-    scores = model.head(piece.sources).scores(scaled)
-    guess, (second, first) = scores.argmax(axis=1), np.sort(scores, axis=1)[:, -2:].T
+    guess, lead = leaders(model.head(piece.sources).scores(scaled))
     # A rare class counts as much as a common one in the result, so its cells must count for more.
     worth = mass * np.bincount(guess, mass)[guess] ** -0.8
     chosen = rng.choice(len(worth), min(len(worth), max(_CANDIDATES, count)), replace=False, p=worth / worth.sum())
     emphasis = model.emphasis(piece.sources)
     stretch = np.sqrt(emphasis / emphasis.sum(), dtype=np.float32)
-    space, doubt = scaled[chosen] * stretch, np.exp(-3 * (first - second)[chosen])
+    space, doubt = scaled[chosen] * stretch, np.exp(-3 * lead[chosen])
     between = _squared_distances(space, space)
     gaps = _squared_distances(space, model.sample.labelled * stretch).min(axis=1)
     picks: list[int] = []

@@ -83,9 +83,8 @@ def fit_head(sample: Sample, emphasis: np.ndarray, config: PyramidConfig, seed: 
     weights = _solve(gram, moments)
     pull = 1.5 / dabs**2
     for _ in range(config.refits if pull > 0.03 else 0):
-        scores = unlabelled.T @ weights
-        guess, (second, first) = scores.argmax(axis=1), np.sort(scores, axis=1)[:, -2:].T
-        margin = np.maximum(first - second - 0.05, 0) + 1e-9
+        guess, lead = leaders(unlabelled.T @ weights)
+        margin = np.maximum(lead - 0.05, 0) + 1e-9
         # Classes pull almost equally, but not one that so few cells resemble that they are probably mistakes.
         shares = margin * (np.bincount(guess, margin) / margin.sum() + 0.02)[guess] ** -0.85
         more_gram, more_moments = _normal_equations(unlabelled, guess, pull * shares / shares.sum(), classes)
@@ -94,6 +93,12 @@ def fit_head(sample: Sample, emphasis: np.ndarray, config: PyramidConfig, seed: 
     priors = ((odds / odds.sum(axis=1, keepdims=True)).sum(axis=0) + 1) / (len(odds) + classes)
     bias = config.priors * min(0.4 * dabs**0.35, 1.2) * np.log(priors) / SHARPNESS
     return Head(waves, weights, bias.astype(np.float32))
+
+
+def leaders(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's best class, and its lead over the next."""
+    second, first = np.sort(scores, axis=1)[:, -2:].T
+    return scores.argmax(axis=1), first - second
 
 
 @kernel

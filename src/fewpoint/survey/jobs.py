@@ -63,9 +63,9 @@ def stamp_of(path: Path) -> tuple[int, ...]:
 
 
 def wanted(cloud: Cloud, labels: np.ndarray, classes: Sequence[int], options: Options) -> np.ndarray:
-    """The points to fill."""
+    """The points to fill, if they are usable."""
     blank = rules.blank_in_scan(rules.is_las(cloud), classes, options.unlabelled)
-    return rules.usable(cloud) & (options.relabel or ~rules.has_class(labels, blank))
+    return np.ones(len(cloud), bool) if options.relabel else ~rules.has_class(labels, blank)
 
 
 def spill_scan(job: Job, scan: Scan, folder: Path) -> store.Stored:
@@ -117,7 +117,10 @@ def write_scan(
                 raise FileError(scan.path, "the file changed while it was being labelled")
             with blaming(scan.path):
                 labels, usable = rules.stored_labels(cloud, options.field, legend).copy(), rules.usable(cloud)
-            fill, confidence = wanted(cloud, labels, model.classes_.tolist(), options), usable.astype(np.float32)
+            fill, confidence = (
+                usable & wanted(cloud, labels, model.classes_.tolist(), options),
+                usable.astype(np.float32),
+            )
             given = answers(chunk)[fill[usable]]
             labels[fill], confidence[fill] = model.classes_[given["class"]], given["confidence"]
             counts.update(rules.count_codes(labels[fill]))
@@ -132,7 +135,7 @@ def write_scan(
 
     def report_of(partial: Path) -> None:
         status = partial.stat()
-        report = {"scan": str(scan.path), "output": str(scan.output), **totals, "classes": dict(sorted(counts.items()))}
+        report = {**totals, "classes": dict(sorted(counts.items()))}
         with files.writing(stored.folder / "written.json", overwrite=True) as stream:
             stream.write(json.dumps([status.st_size, status.st_mtime_ns, report]).encode())
 

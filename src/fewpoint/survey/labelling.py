@@ -107,7 +107,7 @@ class Survey:
                     advance(1)
             reports = self._each(run, "Writing", jobs.write_scan, dict(sorted(writes.items())))
         return [
-            report | {"scan": str(self.pairs[n][0]), "output": str(self.pairs[n][1])} for n, report in reports.items()
+            {"scan": str(self.pairs[n][0]), "output": str(self.pairs[n][1])} | report for n, report in reports.items()
         ]
 
     def _peek(
@@ -118,7 +118,7 @@ class Survey:
         for cloud in formats.chunks(path, _PEEK_POINTS):
             with blaming(path):
                 labels, points = rules.stored_labels(cloud, self.options.field, legend), points + len(cloud)
-            if (fill := jobs.wanted(cloud, labels, classes, self.options)).any():
+            if (fill := rules.usable(cloud) & jobs.wanted(cloud, labels, classes, self.options)).any():
                 sample = cloud.select(np.full(len(classes), fill.argmax()))
                 formats.rehearse(output, sample.with_labels(classes, self.options.field))
                 geographic = cloud.frame is not None and cloud.frame.kind == "geographic"
@@ -177,7 +177,7 @@ def _plan(scans: Sequence[store.Stored], halo: int, size: int) -> tuple[list[tup
     """A group's tiles, with the runs that each reads; and for each scan, where each run's answers will be."""
     by_scan = [scan.runs() for scan in scans]
     runs, owner = np.concatenate(by_scan), np.repeat(np.arange(len(scans)), [len(each) for each in by_scan])
-    (places, counts, _), where, planned = store.squares_of(runs), np.zeros((len(runs), 2), np.int64), []
+    (places, counts), where, planned = store.squares_of(runs), np.zeros((len(runs), 2), np.int64), []
     for tile, core in enumerate(tiles.plan(places, counts, halo, np.ones(len(counts), bool), size)):
         near, inside = np.flatnonzero(core.grown(halo).holds(runs)), core.holds(runs)
         where[inside] = np.c_[np.full(inside.sum(), tile), np.cumsum(runs[inside, 4]) - runs[inside, 4]]

@@ -156,7 +156,7 @@ class Examples:
                 yield cloud.with_field(LESSON, labels)
 
         stored = store.spill(folder, noting(), lattice, method.sources)
-        places, counts, _ = store.squares_of(runs := stored.runs())
+        places, counts = store.squares_of(runs := stored.runs())
         number = {tuple(place): square for square, place in enumerate(places.tolist())}
         label, square = np.array([(mark[0], number[mark[1:]]) for mark in sorted(marks)], np.int64).reshape(-1, 2).T
         for core in tiles.plan(

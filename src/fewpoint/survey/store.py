@@ -103,10 +103,10 @@ def spill(folder: Path, chunks: Iterable[Cloud], lattice: Lattice, sources: Sequ
     return stored
 
 
-def squares_of(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The places and point counts of the squares, and the square of each run."""
+def squares_of(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places and point counts of the squares."""
     places, square = np.unique(runs[:, :2], axis=0, return_inverse=True)
-    return places, np.bincount(square, runs[:, 4]).astype(np.int64), square
+    return places, np.bincount(square, runs[:, 4]).astype(np.int64)
 
 
 def gather(parts: Sequence[tuple[Stored, np.ndarray]], core: Box, labelled: bool = False) -> tuple[Piece, np.ndarray]:
