@@ -1,6 +1,6 @@
 """The golden episode, with all four blocks encoded afresh, beside the plain PyTorch yardstick.
 
-`python networks.py` times the CPU. `python networks.py cuda` checks the golden values on a GPU, and times it.
+`python networks.py` times the CPU. `python networks.py cuda` times a GPU.
 """
 
 import sys
@@ -12,7 +12,7 @@ from common import SHARED, heading, load_shared, measure_process, row, seconds, 
 from fewpoint import parallel
 from fewpoint.benchmark import Block, Dataset, Setup, Task
 from fewpoint.benchmark.evaluation import Trial
-from fewpoint.benchmark.models import BatchedFreeModel, FreeModel
+from fewpoint.benchmark.models import GPU_BATCH, BatchedFreeModel, FreeModel
 from fewpoint.networks.config import PRESETS, TRAINED
 from fewpoint.networks.encoder import open_encoder
 
@@ -89,18 +89,35 @@ def harness(plain, task):
             row(name, f"{np.median([whole / own for whole, own in pairs]) - 1:.1%}")
 
 
-def on_gpu(device, task):
-    from fewpoint.networks.prototypes import with_floor
+def on_gpu(device):
+    """Distinct episodes of the S3DIS sample. `tests/test_gpu.py` checks the golden values there."""
+    from unittest.mock import patch
 
-    heading("network", "labels as golden", "episodes/s")
-    for name in FREE:
-        model, expected = (
-            BatchedFreeModel(golden_encoder(name, device)),
-            np.load(SHARED / f"golden/{name}.npz")["log_scores"],
-        )
-        tasks = [task] * model.batch
-        same = np.equal(model.predict_batch(tasks)[-1], with_floor(model.network, expected).argmax(-1)).mean()
-        row(name, f"{same:.2%}", f"{len(tasks) / seconds(model.predict_batch, tasks, repeats=10):.0f}")
+    import torch
+
+    from fewpoint.benchmark.trained import TrainedModel
+    from fewpoint.benchmark.training import Trainer
+    from fewpoint.ops.torch import dense, forms
+
+    print(torch.cuda.get_device_name(device))
+    heading("network", "episodes/s", "without Triton", "with drawing and scoring", "peak GB", "training step, ms")
+    with tempfile.TemporaryDirectory() as scratch:
+        data = Dataset(unpack_s3dis(scratch), "s3dis")
+        trial = Trial(data, Setup())
+        tasks = [trial.episode(plan).task for plan in trial.plans[:: len(trial.plans) // GPU_BATCH][:GPU_BATCH]]
+        for name in (*FREE, "tfs3d-t", "seg-pn", "taylorseg-pn"):
+            if name in FREE:
+                model, step = BatchedFreeModel(golden_encoder(name, device)), ""
+            else:
+                trainer = Trainer(data, name, Setup(), {}, device)
+                step = f"{1000 * seconds(trainer.step, 0, repeats=15):.0f}"
+                model = TrainedModel(trainer.net.eval())
+            torch.cuda.reset_peak_memory_stats(device)
+            ours, peak = seconds(model.predict_batch, tasks, repeats=7), torch.cuda.max_memory_allocated(device)
+            with patch.object(forms, "for_values", lambda values: dense):
+                plain = seconds(model.predict_batch, tasks, repeats=3)
+            rates = len(tasks) / ours, len(tasks) / plain, len(trial.plans) / trial.run(model).seconds
+            row(name, *(f"{rate:.0f}" for rate in rates), f"{peak / 1e9:.1f}", step)
 
 
 if __name__ == "__main__":
@@ -108,7 +125,7 @@ if __name__ == "__main__":
     if choice in FREE:  # alone in a process, for its memory
         seconds(FreeModel(golden_encoder(choice)).predict, golden_task(), repeats=10)
     elif choice.startswith("cuda"):
-        on_gpu(choice, golden_task())
+        on_gpu(choice)
     else:
         import torch
 

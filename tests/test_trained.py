@@ -1,14 +1,9 @@
 """The torch ops and the trained networks."""
 
-import importlib.util
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import torch
-from conftest import require
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_golden import blocks, episode, least_cosine  # noqa: F401
@@ -25,9 +20,9 @@ from fewpoint.settings import configured
 seeds = st.integers(0, 2**31 - 1)
 
 
-def golden_net(shared, name, wiring="released"):
+def golden_net(shared, name, wiring="released", device="cpu"):
     golden = np.load(shared / f"golden/{name}.npz")
-    net = TrainedNet(configured(TRAINED[name], {"wiring": wiring}), golden)
+    net = TrainedNet(configured(TRAINED[name], {"wiring": wiring}), golden, device)
     net.load_state_dict(
         {key: torch.tensor(golden[key]) for key in net.state_dict() if "num_batches" not in key}, strict=False
     )
@@ -81,9 +76,9 @@ def operation(name, seed, width, forms):
     )
     points, centres, weight = normal(2, 7, width), normal(2, 3, width), normal(2, 3, 4)
     return {
-        "pool": (lambda p, c: forms.pool_edges(p, c, folded, shapes, links, None, None), [points, centres]),
+        "pool": (lambda p, c: forms.pool_edges(dense.Terms(p, c, folded, shapes, links)), [points, centres]),
         "pool with a term": (
-            lambda p, c, t, a: forms.pool_edges(p, c, folded, shapes, links, t, a),
+            lambda p, c, t, a: forms.pool_edges(dense.Terms(p, c, folded, shapes, links), t, a),
             [points, centres, normal(2, 3, 4, width), normal(2, 2, width)],
         ),
         "taylor": (
@@ -191,20 +186,3 @@ def test_a_head_fits_another_encoder():
     assert scores.shape == (4, 700, 4)
     scores.square().sum().backward()
     assert all(each.grad is not None for each in head.parameters())
-
-
-def test_the_triton_sampler_agrees_with_the_cpu_under_its_interpreter():
-    require(importlib.util.find_spec("triton"), "Triton")
-    script = """
-import numpy as np, torch
-from fewpoint.ops import cpu
-from fewpoint.ops.torch import sampling
-for count in (1, 7, 64, 150):
-    position = np.random.default_rng(count).integers(0, 5, (2, count, 3)).astype("f4")
-    picks = max(count // 2, 1)
-    print(np.array_equal(sampling.farthest_points(torch.tensor(position), picks), cpu.farthest_points(position, picks)))
-"""
-    result = subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True
-    )
-    assert result.stdout.split() == ["True"] * 4, result.stderr

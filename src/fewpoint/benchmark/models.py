@@ -1,9 +1,8 @@
 """fewpoint's own methods, as models for episodes."""
 
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,10 +19,13 @@ from fewpoint.networks.encoder import Blocks, Encoder, open_encoder
 from fewpoint.networks.features import Features
 from fewpoint.networks.levels import draw
 from fewpoint.networks.prototypes import class_sums, episode_prototypes, log_scores, with_floor
+from fewpoint.networks.scans import to_numpy
+from fewpoint.ops import Array
 from fewpoint.segmenter import DEFAULT_METHOD, Segmenter, check_method
 from fewpoint.settings import configured
 
 CACHE_MEGABYTES = 2000
+GPU_BATCH = 64  # episodes
 
 _ON_SCANNET = {name: {"levels": 2, "beta": 20} for name in ("seg-nn", "taylorseg-nn")}
 # An episode's supports are other objects than its queries, so their colours and their class shares do not carry over.
@@ -122,7 +124,7 @@ class FreeModel:
 class BatchedFreeModel:
     """A training-free network on a GPU, where the blocks of many episodes go through together."""
 
-    batch = 16
+    batch = GPU_BATCH
 
     def __init__(self, encoder: Encoder) -> None:
         self.encoder, self.network = encoder, encoder.network
@@ -134,25 +136,34 @@ class BatchedFreeModel:
         return self.predict_batch([task])[0]
 
     def predict_batch(self, tasks: Sequence[Task]) -> list[list[np.ndarray]]:
+        floored = [with_floor(self.network, scores).argmax(-1) for scores in self.log_scores(tasks)]
+        labels = [query for some in floored for query in to_numpy(some)]
+        return [labels[span] for span in parallel.spans(len(labels), len(tasks[0].queries))]
+
+    def log_scores(self, tasks: Sequence[Task]) -> list[Array]:
+        """For all the tasks' queries in turn, in runs. Nothing here waits for the GPU."""
         import torch
 
         ways = len(tasks[0].supports)
         supports = [block for task in tasks for way in task.supports for block in way]
         masks = [mask for task in tasks for way in task.masks for mask in way]
-        sums: dict[str, list[Any]] = {branch: [] for branch in self.network.branches}
-        for span in self.encoder.batches([len(block.xyz) for block in supports]):
-            for branch, features in self.encoder.branches(stacked(supports[span])).items():
-                sums[branch].append(class_sums(features, branch, self.encoder.convert(_in_and_out(masks[span]))))
+        sums: dict[str, list[Array]] = {branch: [] for branch in self.network.branches}
+        for span, features in self._encoded(supports):
+            membership = self.encoder.convert(_in_and_out(masks[span]))
+            for branch, each in features.items():
+                sums[branch].append(class_sums(each, branch, membership))
         prototypes = {
             branch: episode_prototypes(torch.cat(parts).unflatten(0, (len(tasks), ways, -1))).repeat_interleave(ways, 0)
             for branch, parts in sums.items()
         }
-        queries, labels = [query for task in tasks for query in task.queries], []
-        for span in self.encoder.batches([len(block.xyz) for block in queries]):
-            own = {branch: each[span] for branch, each in prototypes.items()}
-            scores = log_scores(self.network, self.encoder.branches(stacked(queries[span])), own)
-            labels += list(with_floor(self.network, scores).argmax(-1).cpu().numpy())
-        return [labels[span] for span in parallel.spans(len(labels), ways)]
+        return [
+            log_scores(self.network, features, {branch: each[span] for branch, each in prototypes.items()})
+            for span, features in self._encoded([query for task in tasks for query in task.queries])
+        ]
+
+    def _encoded(self, blocks: Sequence[Block]) -> Iterator[tuple[slice, dict[str, Features]]]:
+        for span in self.encoder.batches([len(block.xyz) for block in blocks]):
+            yield span, self.encoder.branches(stacked(blocks[span]))
 
 
 class PyramidModel:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from fewpoint.benchmark.episodes import Task
-from fewpoint.benchmark.models import stacked
+from fewpoint.benchmark.models import GPU_BATCH, stacked
 from fewpoint.errors import InputError
 from fewpoint.networks.trained import TrainedNet
 from fewpoint.ops.torch import one_thread
@@ -15,7 +15,7 @@ from fewpoint.ops.torch import one_thread
 class TrainedModel:
     def __init__(self, net: TrainedNet, trained_on: Sequence[str] = (), wiring: str | None = None) -> None:
         self.net, self.trained_on = net, trained_on
-        self.thread_safe, self.batch = (True, 1) if net.device == "cpu" else (False, 16)
+        self.thread_safe, self.batch = (True, 1) if net.device == "cpu" else (False, GPU_BATCH)
         if wiring not in (None, "paper", "released") or (wiring == "released" and net.network.head == "residual"):
             raise InputError(f"this network has no wiring {wiring!r}; the attention heads have paper and released")
         if wiring:

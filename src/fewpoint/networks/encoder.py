@@ -14,7 +14,7 @@ from fewpoint.networks.features import Features
 from fewpoint.networks.levels import POSITION_SHARE, Draws, build_levels, log_linear
 from fewpoint.ops import Array, Edges, Ops, Stencil, cpu
 
-_GPU_PAIRS = 32 * 2048**2  # bounds the distance matrices of one batch
+_MOST_BLOCKS = 128  # enough to fill a GPU
 _float32 = partial(np.ascontiguousarray, dtype=np.float32)
 
 
@@ -69,9 +69,11 @@ class Encoder:
 
     def batches(self, sizes: Sequence[int]) -> Iterator[slice]:
         """Runs of blocks of one size that go through together: many on a GPU, and one on the CPU's threads."""
-        start = 0
+        start, room = 0, self.ops.batch_bytes(self._phases)
         for size, run in groupby(sizes):
-            end, step = start + len(list(run)), 1 if self.ops is cpu else max(_GPU_PAIRS // size**2, 1)
+            # At worst, ten arrays hold a level's edges and three its distances.
+            block_bytes = 20 * size * self.network.k * self.network.widths[1] + 6 * size**2
+            end, step = start + len(list(run)), min(max(room // block_bytes, 1), _MOST_BLOCKS)
             yield from (slice(first, min(first + step, end)) for first in range(start, end, step))
             start = end
 

@@ -64,8 +64,7 @@ class Projected:
     high: Projection | None
 
     def __call__(self, edges: Edges) -> Array:
-        low = self.ops.pool_projected(edges, self.low, False)
-        return low if self.high is None else low + self.ops.pool_projected(edges, self.high, True)
+        return self.ops.pool_projected(edges, self.low, self.high)
 
 
 def build_levels(

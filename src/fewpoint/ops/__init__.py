@@ -40,6 +40,9 @@ class Projection(NamedTuple):
 
 
 class Ops(Protocol):
+    def batch_bytes(self, values: Array) -> int:
+        """The memory that blocks which go through together may take, where these values are."""
+
     def farthest_points(self, position: Array, count: int) -> Array:
         """B x count indices: from point 0, each time the point farthest from those picked; the first wins a tie."""
 
@@ -52,8 +55,8 @@ class Ops(Protocol):
     def pool_modulated(self, edges: Edges, position_waves: Array, colour_waves: Array, form: Array) -> Array:
         """max_j y + mean_j y, with y = (x, Ep, Ec) form (1, Ep, Ec)^T. Waves are C/6 frequencies; form is 3 x 3."""
 
-    def pool_projected(self, edges: Edges, projection: Projection, high: bool) -> Array:
-        """leaky(max_j (standardise(h W) + T)). T is the fixed high-order term if `high`, and otherwise 0."""
+    def pool_projected(self, edges: Edges, low: Projection, high: Projection | None) -> Array:
+        """The sum of leaky(max_j (standardise(h W) + T)) for each W. T is 0 for `low`, and fixed for `high`."""
 
     def gelu(self, values: Array) -> Array:
         """The erf form."""

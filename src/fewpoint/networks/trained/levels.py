@@ -67,4 +67,4 @@ class TaylorConv(nn.Module):
         term, sums = projected.learned_term(phase, held, self.signed)
         mean = sums[0] / count
         norm = affine(self.norm, mean, (sums[1] / count - mean.square()).clamp(min=0), count)
-        return projected.low(self.rule.low) + projected.high(self.rule.high, term, norm)
+        return projected.low(self.rule.low) + projected.high(self.rule.high, (term, norm))

@@ -4,6 +4,8 @@ h W is linear in f[j], f[c] and a few sines and cosines. So the matrix product i
 costs one gather and six multiply-adds.
 """
 
+from typing import Any
+
 import numpy as np
 
 from fewpoint.ops import Edges, Projection
@@ -22,26 +24,38 @@ from fewpoint.ops.simd import (
 )
 
 
-def pool_projected(edges: Edges, projection: Projection, high: bool) -> np.ndarray:
-    pooled = np.empty((*edges.centres.shape, projection.folded.shape[1]), np.float32)
+def pool_projected(edges: Edges, low: Projection, high: Projection | None) -> np.ndarray:
+    pooled = np.empty((*edges.centres.shape, low.folded.shape[1]), np.float32)
     for block, out in enumerate(pooled):
-        features, centres, neighbours = edges.features[block], edges.centres[block], edges.neighbours[block]
-        scale = difference_scale(features, centres, neighbours)
-        shapes = _waves(scaled_differences(edges.position[block], centres, neighbours))
-        tints = np.zeros((len(features), 6), np.float32) if edges.colour is None else _waves(edges.colour[block])
-        rows = np.concatenate([features, tints], axis=1)
-        of_centres = rows[centres] @ projection.centre
-        rows[:, :-6] *= scale
-        terms = rows @ projection.difference, of_centres, projection.folded, shapes, centres, neighbours
-        first, second = pool(*terms, None, None, out)
-        count = neighbours.size * out.shape[1]
-        mean, gain = np.float32(first / count), np.float32(1 / (deviation(first, second, count) + 1e-6))
-        if high:
-            _pool_high(*terms, mean, gain, features, scale, tints, _high_weights(shapes), out)
-        else:
-            # Standardising keeps the order, so it can follow the maximum.
-            _finish(out.ravel(), mean, gain)
+        colour = None if edges.colour is None else edges.colour[block]
+        links = edges.centres[block], edges.neighbours[block]
+        _pool_block(Edges(edges.position[block], colour, edges.features[block], *links), low, high, out)
     return pooled
+
+
+def _pool_block(edges: Edges, low: Projection, high: Projection | None, out: np.ndarray) -> None:
+    position, colour, features, centres, neighbours = edges
+    scale = difference_scale(features, centres, neighbours)
+    shapes = _waves(scaled_differences(position, centres, neighbours))
+    tints = np.zeros((len(features), 6), np.float32) if colour is None else _waves(colour)
+    rows = np.concatenate([features, tints], axis=1)
+    centre_rows = rows[centres]
+    rows[:, :-6] *= scale
+
+    def standardised(projection: Projection, highest: np.ndarray) -> Any:
+        """The terms of h W, then its mean and gain."""
+        products = rows @ projection.difference, centre_rows @ projection.centre
+        terms, count = (*products, projection.folded, shapes, centres, neighbours), neighbours.size * out.shape[1]
+        first, second = pool(*terms, None, None, highest)
+        return *terms, np.float32(first / count), np.float32(1 / (deviation(first, second, count) + 1e-6))
+
+    # Standardising keeps the order, so it can follow the maximum.
+    _finish(out.ravel(), *standardised(low, out)[-2:])
+    if high is not None:
+        second = np.empty_like(out)
+        arguments = *standardised(high, second), features, scale, tints, _high_weights(shapes), second
+        _pool_high(*arguments)
+        out += second
 
 
 def _waves(vectors: np.ndarray) -> np.ndarray:

@@ -1,11 +1,10 @@
 """The `Ops` interface on torch tensors: differentiable, and on any device.
 
 `dense` has each operation in its short form. Where a kernel is faster it takes over: Numba's for float32 on the CPU,
-and Triton's for sampling on CUDA.
+and Triton's on CUDA.
 """
 
 from collections.abc import Callable
-from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -14,12 +13,13 @@ from torch import Tensor
 from fewpoint import parallel
 from fewpoint.errors import InputError
 from fewpoint.ops import Edges, Projection, Stencil
-from fewpoint.ops.torch import fused
-from fewpoint.ops.torch.dense import gelu, pool_modulated, scatter, take
+from fewpoint.ops.torch import forms
+from fewpoint.ops.torch.dense import gelu, take
 from fewpoint.ops.torch.projected import ProjectedEdges
 
 __all__ = [
     "ProjectedEdges",
+    "batch_bytes",
     "converter",
     "farthest_points",
     "gelu",
@@ -43,7 +43,17 @@ def converter(device: str) -> Callable[[np.ndarray], Tensor]:
         torch.zeros(1, device=place).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"--device {device} cannot be used: {str(error).splitlines()[0][:120]}") from error
-    return lambda array: torch.as_tensor(np.ascontiguousarray(array, np.float32), device=place)
+
+    def convert(array: np.ndarray) -> Tensor:
+        tensor = torch.as_tensor(np.ascontiguousarray(array, np.float32))
+        # A plain copy would wait for all the work that is queued on the GPU.
+        return tensor.pin_memory().to(place, non_blocking=True) if place.type == "cuda" else tensor.to(place)
+
+    return convert
+
+
+def batch_bytes(values: Tensor) -> int:
+    return torch.cuda.get_device_properties(values.device).total_memory // 3 if values.is_cuda else 2 << 30
 
 
 def _limit_threads() -> Callable[[], None]:
@@ -57,25 +67,29 @@ one_thread = parallel.SharedLimit(_limit_threads)
 
 
 def farthest_points(position: Tensor, count: int) -> Tensor:
-    if position.is_cuda and find_spec("triton"):
-        from fewpoint.ops.torch import sampling
-
-        return sampling.farthest_points(position, count)
-    return fused.forms_for(position).farthest_points(position, count)
+    return forms.for_values(position).farthest_points(position, count)
 
 
 def nearest(queries: Tensor, position: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    return fused.forms_for(position).nearest(queries, position, k)
+    return forms.for_values(position).nearest(queries, position, k)
 
 
-def pool_projected(edges: Edges, projection: Projection, high: bool) -> Tensor:
+def pool_modulated(edges: Edges, position_waves: Tensor, colour_waves: Tensor, form: Tensor) -> Tensor:
+    return forms.for_values(edges.features).pool_modulated(edges, position_waves, colour_waves, form)
+
+
+def pool_projected(edges: Edges, low: Projection, high: Projection | None) -> Tensor:
     projected = ProjectedEdges(edges)
-    return projected.high(projection, projected.fixed_term(), None) if high else projected.low(projection)
+    return projected.low(low) if high is None else projected.low(low) + projected.high(high)
 
 
 def interpolate(values: Tensor, stencil: Stencil, shift: Tensor, after: Tensor | None = None) -> Tensor:
-    return fused.forms_for(values).interpolate(values, stencil, shift, after)
+    return forms.for_values(values).interpolate(values, stencil, shift, after)
 
 
 def interpolation_moments(values: Tensor, stencil: Stencil) -> tuple[Tensor, Tensor]:
-    return fused.forms_for(values).interpolation_moments(values, stencil)
+    return forms.for_values(values).interpolation_moments(values, stencil)
+
+
+def scatter(values: Tensor, stencil: Stencil, count: int) -> Tensor:
+    return forms.for_values(values).scatter(values, stencil, count)

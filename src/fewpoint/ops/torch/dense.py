@@ -17,6 +17,33 @@ class Links(NamedTuple):
     neighbours: Tensor  # B x m x k
 
 
+class Terms(NamedTuple):
+    """An edge's y = of_points[j] - of_points[c] + of_centres[c] + shapes folded."""
+
+    of_points: Tensor  # B x n x C
+    of_centres: Tensor  # B x m x C
+    folded: Tensor  # 6 x C
+    shapes: Tensor  # B x m x k x 6
+    links: Links
+
+    @classmethod
+    def of_differences(cls, values: Tensor, links: Links) -> "Terms":
+        """y = values[j] - values[c]"""
+        zeros, width = values.new_zeros, values.shape[2]
+        return cls(
+            values, zeros(*links.centres.shape, width), zeros(6, width), zeros(*links.neighbours.shape, 6), links
+        )
+
+
+class FixedTerm(NamedTuple):
+    """HiConv's T = (concat(scaled[j] - scaled[c], features[c]) + waves) weights."""
+
+    scaled: Tensor  # B x n x C/2
+    features: Tensor
+    waves: Tensor  # B x m x k x 6, a value for each sixth of the channels
+    weights: Tensor
+
+
 def take(values: Tensor, index: Tensor) -> Tensor:
     rows = index + values.shape[1] * torch.arange(len(values), device=values.device).view(-1, *[1] * (index.ndim - 1))
     return values.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, index.shape)
@@ -66,24 +93,33 @@ def pool_modulated(edges: Edges, position_waves: Tensor, colour_waves: Tensor, f
     return y.amax(2) + y.mean(2)
 
 
-def pool_edges(
-    of_points: Tensor,
-    of_centres: Tensor,
-    folded: Tensor,
-    shapes: Tensor,
-    links: Links,
-    term: Tensor | None,
-    affine: Tensor | None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """With y = of_points[j] - of_points[c] + of_centres[c] + shapes folded: max_j (y + T), and two sums.
+def pool_edges(terms: Terms, term: Tensor | None = None, affine: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """max_j (y + T), and two sums.
 
     The sums are each block's of y and y^2. T is the B x m x k x C `term`.
     With a B x 2 x C `affine` it is ReLU(affine[0] term + affine[1]).
     """
-    y = differences(of_points, links) + of_centres[:, :, None] + shapes @ folded
+    y = differences(terms.of_points, terms.links) + terms.of_centres[:, :, None] + terms.shapes @ terms.folded
     if term is not None and affine is not None:
         term = torch.addcmul(affine[:, None, None, 1], affine[:, None, None, 0], term).relu()
     return (y if term is None else y + term).amax(2), y.sum((1, 2, 3)), y.square().sum((1, 2, 3))
+
+
+def pool_fixed(terms: Terms, term: FixedTerm) -> Tensor:
+    """max_j (y + T)"""
+    change = differences(term.scaled, terms.links)
+    x = torch.cat([change, take(term.features, terms.links.centres)[:, :, None].expand_as(change)], -1)
+    return pool_edges(
+        terms, ((x.unflatten(-1, (6, -1)) + term.waves[..., None]) * term.weights[..., None]).flatten(-2)
+    )[0]
+
+
+def edge_moments(pooled: tuple[Tensor, Tensor, Tensor], links: Links) -> tuple[Tensor, Tensor]:
+    """Each block's mean and standard deviation of y, as B x 1 x 1, from what `pool_edges` gives."""
+    highest, total, squares = pooled
+    count = highest[0].numel() * links.neighbours.shape[2]
+    variance = (squares - total.square() / count) / (count - 1)
+    return (total / count).view(-1, 1, 1), variance.clamp(min=1e-20).sqrt().view(-1, 1, 1)
 
 
 def taylor_term(

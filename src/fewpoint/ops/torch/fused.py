@@ -1,6 +1,5 @@
 """`dense`'s costly operations for float32 on the CPU, where Numba kernels compute them and their gradients."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +12,8 @@ from fewpoint.ops import Stencil, cpu
 from fewpoint.ops.cpu import learned, projected
 from fewpoint.ops.torch import dense
 
-
-def forms_for(values: Tensor) -> Any:
-    """This module or `dense`, whichever can compute on these values."""
-    return sys.modules[__name__] if values.device.type == "cpu" and values.dtype == torch.float32 else dense
+# Only training-free networks need these, and on the CPU those run without torch.
+pool_modulated, pool_fixed, scatter = dense.pool_modulated, dense.pool_fixed, dense.scatter
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -45,15 +42,9 @@ def nearest(queries: Tensor, position: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def pool_edges(
-    of_points: Tensor,
-    of_centres: Tensor,
-    folded: Tensor,
-    shapes: Tensor,
-    links: dense.Links,
-    term: Tensor | None,
-    affine: Tensor | None,
+    terms: dense.Terms, term: Tensor | None = None, affine: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return _PoolEdges.apply(of_points, of_centres, term, affine, folded, shapes, *links)
+    return _PoolEdges.apply(terms.of_points, terms.of_centres, term, affine, terms.folded, terms.shapes, *terms.links)
 
 
 def taylor_term(

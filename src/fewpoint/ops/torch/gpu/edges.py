@@ -1,0 +1,167 @@
+"""The level rules. A program takes a tile of centres and channels, and walks their edges."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from fewpoint.ops import Edges
+from fewpoint.ops.torch import dense
+from fewpoint.ops.torch.dense import FixedTerm, Links, Terms
+from fewpoint.ops.torch.gpu.launching import Tile, launch, need_gradients
+
+_TILE = Tile(16, 64, 4)
+
+
+def pool_edges(terms: Terms, term: Tensor | None = None, affine: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    if term is not None or need_gradients(terms.of_points, terms.of_centres, terms.folded):
+        return dense.pool_edges(terms, term, affine)
+    return _pool(terms, None)
+
+
+def pool_fixed(terms: Terms, term: FixedTerm) -> Tensor:
+    return dense.pool_fixed(terms, term) if need_gradients(terms.of_points, *term) else _pool(terms, term)[0]
+
+
+def pool_modulated(edges: Edges, position_waves: Tensor, colour_waves: Tensor, form: Tensor) -> Tensor:
+    if need_gradients(edges.features):
+        return dense.pool_modulated(edges, position_waves, colour_waves, form)
+    links, (blocks, points, half) = Links(edges.centres, edges.neighbours), edges.features.shape
+    offsets = dense.scaled(dense.differences(edges.position, links))
+    tints = torch.zeros_like(offsets) if edges.colour is None else dense.scaled(dense.differences(edges.colour, links))
+    _, spread = dense.edge_moments(pool_edges(Terms.of_differences(edges.features, links)), links)
+    (_, count, k), waves = links.neighbours.shape, torch.stack([position_waves, colour_waves]) * (2 * math.pi)
+    out = offsets.new_empty(blocks, count, 2 * half)
+    arguments = edges.features, 1 / (spread + 1e-5), offsets, tints, *links, waves, form, out, points, count, k, half
+    launch(_modulated, _TILE.grid(*out.shape), *arguments, _TILE.rows, _TILE.channels, warps=_TILE.warps)
+    return out
+
+
+def _pool(terms: Terms, term: FixedTerm | None) -> tuple[Tensor, Tensor, Tensor]:
+    (blocks, points, width), (_, count, k) = terms.of_points.shape, terms.links.neighbours.shape
+    grid = _TILE.grid(blocks, count, width)
+    highest, parts = terms.of_points.new_empty(blocks, count, width), terms.of_points.new_empty(*grid[::-1], 2)
+    arguments = *terms[:4], *terms.links, *(term or [None] * 4), highest, parts, points, count, k, width
+    launch(_projected, grid, *arguments, _TILE.rows, _TILE.channels, warps=_TILE.warps)
+    total, squares = parts.sum((1, 2)).unbind(1)
+    return highest, total, squares
+
+
+@triton.jit(do_not_specialize=["points", "count", "k"])
+def _projected(
+    of_points: tl.tensor,
+    of_centres: tl.tensor,
+    folded: tl.tensor,
+    shapes: tl.tensor,
+    centres: tl.tensor,
+    neighbours: tl.tensor,
+    scaled: tl.tensor | None,
+    features: tl.tensor,
+    waves: tl.tensor,
+    weights: tl.tensor,
+    out: tl.tensor,
+    parts: tl.tensor,
+    points: int,
+    count: int,
+    k: int,
+    width: tl.constexpr,
+    tile_rows: tl.constexpr,
+    tile_channels: tl.constexpr,
+) -> None:
+    block, row, channel, real = _place(count, width, tile_rows, tile_channels)
+    inside, centre = channel < width, tl.load(centres + row)
+    of_points += block * points * width
+    base = tl.load(of_centres + row * width + channel, inside, 0.0)
+    base -= tl.load(of_points + (centre * width + channel), inside, 0.0)
+    rows = [tl.load(folded + run * width + channel, inside, 0.0) for run in (0, 1, 2, 3, 4, 5)]
+    if scaled is not None:
+        half: tl.constexpr = width // 2
+        scaled, features = scaled + block * points * half, features + block * points * half
+        own = _own_part(scaled, features, centre, channel, half)
+    highest, total, squares = tl.full(base.shape, -float("inf"), tl.float32), tl.zeros_like(base), tl.zeros_like(base)
+    for turn in range(k):
+        edge = row * k + turn
+        point = tl.load(neighbours + edge)
+        y = base + tl.load(of_points + (point * width + channel), inside, 0.0)
+        for run in tl.static_range(6):
+            y += rows[run] * tl.load(shapes + edge * 6 + run)
+        if scaled is None:
+            total += y
+            squares += y * y
+        else:
+            x = own + tl.load(scaled + (point * half + channel), channel < half, 0.0)
+            y += (x + _by_run(waves, edge, channel, width, 6)) * _by_run(weights, edge, channel, width, 6)
+        highest = tl.maximum(highest, y)
+    tl.store(out + row * width + channel, highest, real)
+    parts += ((block * tl.num_programs(1) + tl.program_id(1)) * tl.num_programs(0) + tl.program_id(0)) * 2
+    tl.store(parts, tl.sum(tl.where(real, total, 0.0)))
+    tl.store(parts + 1, tl.sum(tl.where(real, squares, 0.0)))
+
+
+@triton.jit(do_not_specialize=["points", "count", "k"])
+def _modulated(
+    features: tl.tensor,
+    scales: tl.tensor,
+    offsets: tl.tensor,
+    tints: tl.tensor,
+    centres: tl.tensor,
+    neighbours: tl.tensor,
+    waves: tl.tensor,
+    form: tl.tensor,
+    out: tl.tensor,
+    points: int,
+    count: int,
+    k: int,
+    half: tl.constexpr,
+    tile_rows: tl.constexpr,
+    tile_channels: tl.constexpr,
+) -> None:
+    width: tl.constexpr = 2 * half
+    sixth: tl.constexpr = width // 6
+    block, row, channel, real = _place(count, width, tile_rows, tile_channels)
+    features += block * points * half
+    own = _own_part(features, features, tl.load(centres + row), channel, half)
+    scale = tl.where(channel < half, tl.load(scales + block), 1.0)
+    position_wave, colour_wave = tl.load(waves + channel % sixth), tl.load(waves + sixth + channel % sixth)
+    phase = (channel // sixth % 2) * 1.5707963267948966  # a cosine is a sine, a quarter turn on
+    by = [tl.load(form + entry) for entry in (0, 1, 2, 3, 4, 5, 6, 7, 8)]
+    highest, total = tl.full(own.shape, -float("inf"), tl.float32), tl.zeros_like(own)
+    for turn in range(k):
+        edge = row * k + turn
+        x = (own + tl.load(features + (tl.load(neighbours + edge) * half + channel), channel < half, 0.0)) * scale
+        position = tl.sin(_by_run(offsets, edge, channel, width, 3) * position_wave + phase)
+        colour = tl.sin(_by_run(tints, edge, channel, width, 3) * colour_wave + phase)
+        y = x * (by[0] + by[1] * position + by[2] * colour) + position * (by[3] + by[4] * position + by[5] * colour)
+        y += colour * (by[6] + by[7] * position + by[8] * colour)
+        highest, total = tl.maximum(highest, y), total + y
+    tl.store(out + row * width + channel, highest + total / k, real)
+
+
+@triton.jit
+def _place(count: int, width: tl.constexpr, tile_rows: tl.constexpr, tile_channels: tl.constexpr) -> tuple:
+    """This program's block, its rows among all blocks' centres, its channels, and which of those pairs exist."""
+    block, row = tl.program_id(2).to(tl.int64), tl.program_id(0) * tile_rows + tl.arange(0, tile_rows)[:, None]
+    channel = tl.program_id(1) * tile_channels + tl.arange(0, tile_channels)[None]
+    return block, block * count + tl.minimum(row, count - 1), channel, (row < count) & (channel < width)
+
+
+@triton.jit
+def _own_part(
+    first: tl.tensor, second: tl.tensor, centre: tl.tensor, channel: tl.tensor, half: tl.constexpr
+) -> tl.tensor:
+    """What the centre adds to x = concat(first[j] - first[c], second[c])."""
+    place, later = centre * half + channel, (channel >= half) & (channel < 2 * half)
+    return tl.load(second + (place - half), later, 0.0) - tl.load(first + place, channel < half, 0.0)
+
+
+@triton.jit
+def _by_run(
+    values: tl.tensor, edge: tl.tensor, channel: tl.tensor, width: tl.constexpr, runs: tl.constexpr
+) -> tl.tensor:
+    """Each edge has one value for each of `runs` equal runs of channels."""
+    value = tl.load(values + edge * runs)
+    for run in tl.static_range(1, runs):
+        value = tl.where(channel >= run * (width // runs), tl.load(values + edge * runs + run), value)
+    return value

@@ -1,0 +1,79 @@
+"""Sampling and neighbours. A program keeps a whole block's distances in registers for every step."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from fewpoint.ops.torch.gpu.launching import launch
+
+
+def farthest_points(position: Tensor, count: int) -> Tensor:
+    blocks, points, _ = position.shape
+    picked, lanes = position.new_zeros(blocks, count, dtype=torch.int32), _lanes(points)
+    launch(_sample, (blocks,), position, picked, points, count, lanes, warps=min(lanes // 256, 32))
+    return picked
+
+
+def nearest(queries: Tensor, position: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    (blocks, count, _), points = queries.shape, position.shape[1]
+    index, squared = queries.new_empty(blocks, count, k, dtype=torch.int32), queries.new_empty(blocks, count, k)
+    lanes = _lanes(points)
+    arguments = queries, position.mT, index, squared, count, points, k, lanes
+    launch(_nearest, (count, blocks), *arguments, warps=min(max(lanes // 2048, 1), 32))
+    return index, squared
+
+
+def _lanes(points: int) -> int:
+    """Each size is compiled anew, so small blocks share one."""
+    return max(triton.next_power_of_2(points), 512)
+
+
+@triton.jit(do_not_specialize=["points", "count"])
+def _sample(position: tl.tensor, picked: tl.tensor, points: int, count: int, lanes: tl.constexpr) -> None:
+    block, lane = tl.program_id(0).to(tl.int64), tl.arange(0, lanes)
+    start, real = position + block * points * 3, lane < points
+    x = tl.load(start + lane * 3, real, 0.0)
+    y = tl.load(start + lane * 3 + 1, real, 0.0)
+    z = tl.load(start + lane * 3 + 2, real, 0.0)
+    gaps = tl.where(real, float("inf"), -1.0)
+    last = tl.min(lane, 0)
+    for turn in range(1, count):
+        dx = x - tl.load(start + last * 3)
+        dy = y - tl.load(start + last * 3 + 1)
+        dz = z - tl.load(start + last * 3 + 2)
+        gaps = tl.minimum(gaps, dx * dx + dy * dy + dz * dz)
+        last = _first_least(-gaps.to(tl.int32, bitcast=True), lane)[1]
+        tl.store(picked + block * count + turn, last)
+
+
+@triton.jit(do_not_specialize=["count", "k"])
+def _nearest(
+    queries: tl.tensor,
+    by_axis: tl.tensor,
+    index: tl.tensor,
+    squared: tl.tensor,
+    count: int,
+    points: int,
+    k: int,
+    lanes: tl.constexpr,
+) -> None:
+    block, lane = tl.program_id(1).to(tl.int64), tl.arange(0, lanes)
+    row, distances = block * count + tl.program_id(0), tl.zeros([lanes], tl.float32)
+    for axis in tl.static_range(3):
+        along = tl.load(by_axis + (block * 3 + axis) * points + lane, lane < points, float("inf"))
+        offset = along - tl.load(queries + row * 3 + axis)
+        distances += offset * offset
+    keys = distances.to(tl.int32, bitcast=True)
+    for turn in range(k):
+        least, point = _first_least(keys, lane)
+        tl.store(index + row * k + turn, point)
+        tl.store(squared + row * k + turn, least.to(tl.float32, bitcast=True))
+        keys = tl.where(lane == point, 0x7FFFFFFF, keys)
+
+
+@triton.jit
+def _first_least(keys: tl.tensor, lane: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Keys are the bits of distances, which sort as the distances do; a warp reduces integers in one instruction."""
+    least = tl.min(keys, 0)
+    return least, tl.min(tl.where(keys == least, lane, 0x7FFFFFFF), 0)
