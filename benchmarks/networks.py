@@ -11,7 +11,7 @@ from common import SHARED, heading, load_shared, measure_process, row, seconds, 
 
 from fewpoint import parallel
 from fewpoint.benchmark import Block, Dataset, Setup, Task
-from fewpoint.benchmark.evaluation import Trial
+from fewpoint.benchmark.evaluation import Trial, evaluate
 from fewpoint.benchmark.models import GPU_BATCH, BatchedFreeModel, FreeModel
 from fewpoint.networks.config import PRESETS, TRAINED
 from fewpoint.networks.encoder import open_encoder
@@ -85,7 +85,10 @@ def harness(plain, task):
         tasks = [trial.episode(plan).task for plan in trial.plans]
         for name in FREE[:2]:
             model = FreeModel(golden_encoder(name))
-            pairs = [(trial.run(model).seconds, seconds(parallel.each, model.predict, tasks)) for _ in range(3)]
+            pairs = [
+                (Trial(trial.data, trial.setup).run(model).seconds, seconds(parallel.each, model.predict, tasks))
+                for _ in range(3)
+            ]
             row(name, f"{np.median([whole / own for whole, own in pairs]) - 1:.1%}")
 
 
@@ -105,6 +108,10 @@ def on_gpu(device):
         data = Dataset(unpack_s3dis(scratch), "s3dis")
         trial = Trial(data, Setup())
         tasks = [trial.episode(plan).task for plan in trial.plans[:: len(trial.plans) // GPU_BATCH][:GPU_BATCH]]
+
+        def answer(model):
+            return list(model.predict_batch(tasks))
+
         for name in (*FREE, "tfs3d-t", "seg-pn", "taylorseg-pn"):
             if name in FREE:
                 model, step = BatchedFreeModel(golden_encoder(name, device)), ""
@@ -113,10 +120,10 @@ def on_gpu(device):
                 step = f"{1000 * seconds(trainer.step, 0, repeats=15):.0f}"
                 model = TrainedModel(trainer.net.eval())
             torch.cuda.reset_peak_memory_stats(device)
-            ours, peak = seconds(model.predict_batch, tasks, repeats=7), torch.cuda.max_memory_allocated(device)
+            ours, peak = seconds(answer, model, repeats=7), torch.cuda.max_memory_allocated(device)
             with patch.object(forms, "for_values", lambda values: dense):
-                plain = seconds(model.predict_batch, tasks, repeats=3)
-            rates = len(tasks) / ours, len(tasks) / plain, len(trial.plans) / trial.run(model).seconds
+                plain = seconds(answer, model, repeats=3)
+            rates = len(tasks) / ours, len(tasks) / plain, len(trial.plans) / evaluate(model, data).seconds
             row(name, *(f"{rate:.0f}" for rate in rates), f"{peak / 1e9:.1f}", step)
 
 

@@ -1,6 +1,5 @@
 """The torch ops and the trained networks."""
 
-
 import numpy as np
 import pytest
 import torch
@@ -76,9 +75,9 @@ def operation(name, seed, width, forms):
     )
     points, centres, weight = normal(2, 7, width), normal(2, 3, width), normal(2, 3, 4)
     return {
-        "pool": (lambda p, c: forms.pool_edges(dense.Terms(p, c, folded, shapes, links)), [points, centres]),
+        "pool": (lambda p, c: forms.pool_edges(dense.Terms(p, links, c, folded, shapes)), [points, centres]),
         "pool with a term": (
-            lambda p, c, t, a: forms.pool_edges(dense.Terms(p, c, folded, shapes, links), t, a),
+            lambda p, c, t, a: forms.pool_edges(dense.Terms(p, links, c, folded, shapes), t, a),
             [points, centres, normal(2, 3, 4, width), normal(2, 2, width)],
         ),
         "taylor": (

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from fewpoint.benchmark.datasets import Dataset
 from fewpoint.columns import BLOCK_POINTS
 from fewpoint.errors import FileError, InputError, warn
+from fewpoint.memory import Memory
 
 _DENSE_VOXEL, _DENSE_POINTS = 0.02, 20_480
 
@@ -123,13 +125,29 @@ def plan_episode(
     return None
 
 
-def make_episode(data: Dataset, plan: Plan, sampling: Sampling, seed: Sequence[int], augment: bool = False) -> Episode:
-    """A block's points depend only on the seed and the block, and on its class if they give that away."""
+def make_episode(
+    data: Dataset,
+    plan: Plan,
+    sampling: Sampling,
+    seed: Sequence[int],
+    kept: Memory | None = None,
+    augment: bool = False,
+) -> Episode:
+    """A block's points depend only on the seed and the block, and on its class if they give that away.
+
+    `kept` holds earlier draws of this data and seed.
+    """
+
+    def draw(block: int, code: int) -> _Drawn:
+        fresh = partial(_draw, data, block, code, sampling, seed, augment)
+        if kept is None or sampling.points == "dense":
+            return fresh()
+        # A copy, since a model may work on its blocks in place.
+        (xyz, rgb, key), *rest = kept.recall((block, code, sampling.points, sampling.label_order), BLOCK_POINTS, fresh)
+        return _Drawn(Block(xyz.copy(), None if rgb is None else rgb.copy(), key), *rest)
+
     ways = len(plan.classes)
-    drawn = [
-        [_draw(data, block, code, sampling, seed, augment) for block in row]
-        for code, row in zip(plan.classes, plan.blocks.tolist(), strict=True)
-    ]
+    drawn = [[draw(block, code) for block in row] for code, row in zip(plan.classes, plan.blocks.tolist(), strict=True)]
     slots = {"fixed": np.arange(ways), "moved": np.roll(np.arange(ways), 1), "random": plan.slots}[sampling.slots]
     way_of = np.zeros(len(data.spec.classes), np.int64)
     way_of[list(plan.classes)] = np.arange(1, ways + 1)

@@ -1,9 +1,10 @@
 """Running a model over episodes, and scoring it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from itertools import starmap
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,15 +22,18 @@ from fewpoint.benchmark.episodes import (
     usable_classes,
 )
 from fewpoint.errors import FileError, InputError
+from fewpoint.memory import Memory
 
 _RESAMPLES = 1000
+_KEPT_POINTS = 6_000_000  # of drawn blocks, at 40 bytes each
 
 
 class Model(Protocol):
     """All that a model needs. These attributes are read if they are there:
 
     `thread_safe`: True lets episodes run on several threads.
-    `batch`: a number of tasks that `predict_batch(tasks)` takes at once, for a GPU.
+    `batch`: a number of tasks that `predict_batch(tasks)` takes at once, for a GPU. If that returns an iterator,
+    the next tasks are drawn before it is read.
     `trained_on`: names of classes, on which the model is then refused a score.
     """
 
@@ -59,7 +63,7 @@ class Trial:
     """The episodes of one setup, which any model can be run on under any sampling."""
 
     def __init__(self, data: Dataset, setup: Setup, pools: dict[int, np.ndarray] | None = None) -> None:
-        self.data, self.setup = data, setup
+        self.data, self.setup, self._drawn = data, setup, Memory(_KEPT_POINTS)
         pools = pools or {code: data.blocks_of[code] for code in data.test_classes(setup.fold)}
         classes, self.left_out = usable_classes(data, pools, setup)
         self.plans = list(plan_episodes(data, pools, classes, setup))
@@ -68,7 +72,7 @@ class Trial:
             raise FileError(data.folder, "the classes share so many blocks that no episode can be drawn")
 
     def episode(self, plan: Plan, sampling: Sampling | None = None) -> Episode:
-        return make_episode(self.data, plan, sampling or PROTOCOLS[self.setup.protocol], [self.setup.seed])
+        return make_episode(self.data, plan, sampling or PROTOCOLS[self.setup.protocol], [self.setup.seed], self._drawn)
 
     def refuse_if_trained(self, model: Model) -> None:
         if seen := [name for name in self.names if name in getattr(model, "trained_on", ())]:
@@ -79,27 +83,34 @@ class Trial:
         return [self.data.spec.classes[code] for code in self.classes]
 
     def run(self, model: Model, sampling: Sampling | None = None) -> Tallies:
-        size = getattr(model, "batch", 1)
+        def play(plan: Plan) -> np.ndarray:
+            episode = self.episode(plan, sampling)
+            return self._tally(episode, model.predict(episode.task))
 
-        def play(span: slice) -> list[np.ndarray]:
-            episodes = parallel.each(lambda plan: self.episode(plan, sampling), self.plans[span])
-            tasks = [episode.task for episode in episodes]
-            answers = model.predict_batch(tasks) if size > 1 else map(model.predict, tasks)  # type: ignore[attr-defined]
-            return [self._tally(*pair) for pair in zip(episodes, answers, strict=True)]
-
-        spans, tallies = parallel.spans(len(self.plans), size), []
         if warm_up := getattr(model, "warm_up", None):
             warm_up(self.episode(self.plans[0], sampling).task)
-        start = time.perf_counter()
-        played: Iterator[list[np.ndarray]] = (parallel.imap if getattr(model, "thread_safe", False) else map)(
-            play, spans
-        )
+        start, tallies = time.perf_counter(), []
+        if getattr(model, "batch", 1) > 1:
+            played = self._play_batches(model, sampling)
+        else:
+            played = (parallel.imap if getattr(model, "thread_safe", False) else map)(play, self.plans)
         with progress.task("Episodes", len(self.plans)) as advance:
-            for some in played:
-                tallies += some
-                advance(len(some))
+            for tally in played:
+                tallies.append(tally)
+                advance(1)
         plain, even = np.stack(tallies, axis=1)
         return Tallies(plain, even, time.perf_counter() - start)
+
+    def _play_batches(self, model: Any, sampling: Sampling | None) -> Iterator[np.ndarray]:
+        """On one thread, since drawing holds the GIL. A batch is drawn while the GPU works on the one before."""
+        earlier: Iterable[np.ndarray] = ()
+        for span in parallel.spans(len(self.plans), model.batch):
+            episodes = [self.episode(plan, sampling) for plan in self.plans[span]]
+            yield from earlier
+            earlier = starmap(
+                self._tally, zip(episodes, model.predict_batch([each.task for each in episodes]), strict=True)
+            )
+        yield from earlier
 
     def _tally(self, episode: Episode, answer: Sequence[np.ndarray]) -> np.ndarray:
         size, guesses = len(episode.classes) + 1, [np.asarray(labels) for labels in answer]

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -133,12 +134,12 @@ class BatchedFreeModel:
         self.predict(task)
 
     def predict(self, task: Task) -> list[np.ndarray]:
-        return self.predict_batch([task])[0]
+        return next(self.predict_batch([task]))
 
-    def predict_batch(self, tasks: Sequence[Task]) -> list[list[np.ndarray]]:
-        floored = [with_floor(self.network, scores).argmax(-1) for scores in self.log_scores(tasks)]
-        labels = [query for some in floored for query in to_numpy(some)]
-        return [labels[span] for span in parallel.spans(len(labels), len(tasks[0].queries))]
+    def predict_batch(self, tasks: Sequence[Task]) -> Iterator[list[np.ndarray]]:
+        runs = [with_floor(self.network, scores).argmax(-1).short() for scores in self.log_scores(tasks)]
+        labels = (query for run in runs for query in to_numpy(run))
+        return (list(islice(labels, len(task.queries))) for task in tasks)
 
     def log_scores(self, tasks: Sequence[Task]) -> list[Array]:
         """For all the tasks' queries in turn, in runs. Nothing here waits for the GPU."""

@@ -1,6 +1,6 @@
 """A trained network as a model for episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -25,10 +25,10 @@ class TrainedModel:
         self.predict(task)
 
     def predict(self, task: Task) -> list[np.ndarray]:
-        return self.predict_batch([task])[0]
+        return next(self.predict_batch([task]))
 
-    def predict_batch(self, tasks: Sequence[Task]) -> list[list[np.ndarray]]:
-        return [[each.argmax(-1).cpu().numpy() for each in scores] for scores in self.scores(tasks)]
+    def predict_batch(self, tasks: Sequence[Task]) -> Iterator[list[np.ndarray]]:
+        return ([each.argmax(-1).cpu().numpy() for each in scores] for scores in self.scores(tasks))
 
     @torch.no_grad()
     def scores(self, tasks: Sequence[Task]) -> list[list[torch.Tensor]]:

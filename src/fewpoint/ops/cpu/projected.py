@@ -53,7 +53,7 @@ def _pool_block(edges: Edges, low: Projection, high: Projection | None, out: np.
     _finish(out.ravel(), *standardised(low, out)[-2:])
     if high is not None:
         second = np.empty_like(out)
-        arguments = *standardised(high, second), features, scale, tints, _high_weights(shapes), second
+        arguments: Any = *standardised(high, second), features, scale, tints, _high_weights(shapes), second
         _pool_high(*arguments)
         out += second
 

@@ -18,21 +18,24 @@ class Links(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """An edge's y = of_points[j] - of_points[c] + of_centres[c] + shapes folded."""
+    """An edge's y = of_points[j] - of_points[c] + of_centres[c] + shapes folded. The last three may be left out."""
 
     of_points: Tensor  # B x n x C
-    of_centres: Tensor  # B x m x C
-    folded: Tensor  # 6 x C
-    shapes: Tensor  # B x m x k x 6
     links: Links
+    of_centres: Tensor | None = None  # B x m x C
+    folded: Tensor | None = None  # 6 x C
+    shapes: Tensor | None = None  # B x m x k x 6
 
-    @classmethod
-    def of_differences(cls, values: Tensor, links: Links) -> "Terms":
-        """y = values[j] - values[c]"""
-        zeros, width = values.new_zeros, values.shape[2]
-        return cls(
-            values, zeros(*links.centres.shape, width), zeros(6, width), zeros(*links.neighbours.shape, 6), links
+    def rest(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The last three, or zeros for them."""
+        if self.of_centres is not None and self.folded is not None and self.shapes is not None:
+            return self.of_centres, self.folded, self.shapes
+        zeros, width, (blocks, count, k) = (
+            self.of_points.new_zeros,
+            self.of_points.shape[2],
+            self.links.neighbours.shape,
         )
+        return zeros(blocks, count, width), zeros(6, width), zeros(blocks, count, k, 6)
 
 
 class FixedTerm(NamedTuple):
@@ -93,13 +96,18 @@ def pool_modulated(edges: Edges, position_waves: Tensor, colour_waves: Tensor, f
     return y.amax(2) + y.mean(2)
 
 
+def project(features: Tensor, tints: Tensor, matrix: Tensor) -> Tensor:
+    return torch.cat([features, tints], -1) @ matrix
+
+
 def pool_edges(terms: Terms, term: Tensor | None = None, affine: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """max_j (y + T), and two sums.
 
     The sums are each block's of y and y^2. T is the B x m x k x C `term`.
     With a B x 2 x C `affine` it is ReLU(affine[0] term + affine[1]).
     """
-    y = differences(terms.of_points, terms.links) + terms.of_centres[:, :, None] + terms.shapes @ terms.folded
+    of_centres, folded, shapes = terms.rest()
+    y = differences(terms.of_points, terms.links) + of_centres[:, :, None] + shapes @ folded
     if term is not None and affine is not None:
         term = torch.addcmul(affine[:, None, None, 1], affine[:, None, None, 0], term).relu()
     return (y if term is None else y + term).amax(2), y.sum((1, 2, 3)), y.square().sum((1, 2, 3))

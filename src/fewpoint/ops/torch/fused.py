@@ -14,6 +14,7 @@ from fewpoint.ops.torch import dense
 
 # Only training-free networks need these, and on the CPU those run without torch.
 pool_modulated, pool_fixed, scatter = dense.pool_modulated, dense.pool_fixed, dense.scatter
+project = dense.project
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -44,7 +45,8 @@ def nearest(queries: Tensor, position: Tensor, k: int) -> tuple[Tensor, Tensor]:
 def pool_edges(
     terms: dense.Terms, term: Tensor | None = None, affine: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return _PoolEdges.apply(terms.of_points, terms.of_centres, term, affine, terms.folded, terms.shapes, *terms.links)
+    of_centres, folded, shapes = terms.rest()
+    return _PoolEdges.apply(terms.of_points, of_centres, term, affine, folded, shapes, *terms.links)
 
 
 def taylor_term(

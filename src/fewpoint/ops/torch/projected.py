@@ -21,17 +21,14 @@ class ProjectedEdges:
             edges.position.new_zeros(*edges.position.shape[:2], 6) if edges.colour is None else _waves(edges.colour)
         )
         self.features = features = edges.features
-        _, spread = self._moments(dense.Terms.of_differences(features, self.links))
+        _, spread = self._moments(dense.Terms(features, self.links))
         self.scaled = features / (spread + 1e-5)
-        self._rows = (
-            torch.cat([self.scaled, self.tints], -1),
-            dense.take(torch.cat([features, self.tints], -1), edges.centres),
-        )
+        self._at_centres = dense.take(features, edges.centres), dense.take(self.tints, edges.centres)
 
     def low(self, projection: Projection) -> Tensor:
         pooled = self.forms.pool_edges(self._terms(projection))
         mean, spread = dense.edge_moments(pooled, self.links)
-        return functional.leaky_relu((pooled[0] - mean) / (spread + 1e-6), 0.1)
+        return _finished(pooled[0], mean, spread + 1e-6)
 
     def high(self, projection: Projection, learned: tuple[Tensor, Tensor] | None = None) -> Tensor:
         """leaky(max_j (standardise(h W) + T)). T is the fixed term, or a learned one with its 2 x C scale and shift."""
@@ -45,7 +42,7 @@ class ProjectedEdges:
             highest = self.forms.pool_fixed(terms, dense.FixedTerm(*fixed))
         else:
             highest = self.forms.pool_edges(terms, learned[0], learned[1] * spread)[0]
-        return functional.leaky_relu((highest - mean) / spread, 0.1)
+        return _finished(highest, mean, spread)
 
     def learned_term(self, phase: Tensor, power: Tensor, signed: bool) -> tuple[Tensor, Tensor]:
         return self.forms.taylor_term(
@@ -56,11 +53,16 @@ class ProjectedEdges:
         return self.shapes + dense.take(self.tints, self.links.neighbours)
 
     def _terms(self, projection: Projection) -> dense.Terms:
-        products = self._rows[0] @ projection.difference, self._rows[1] @ projection.centre
-        return dense.Terms(*products, projection.folded, self.shapes, self.links)
+        of_points = self.forms.project(self.scaled, self.tints, projection.difference)
+        of_centres = self.forms.project(*self._at_centres, projection.centre)
+        return dense.Terms(of_points, self.links, of_centres, projection.folded, self.shapes)
 
     def _moments(self, terms: dense.Terms) -> tuple[Tensor, Tensor]:
         return dense.edge_moments(self.forms.pool_edges(terms), self.links)
+
+
+def _finished(highest: Tensor, mean: Tensor, spread: Tensor) -> Tensor:
+    return functional.leaky_relu_(torch.addcmul(-mean / spread, highest, 1 / spread), 0.1)
 
 
 def _waves(vectors: Tensor) -> Tensor:

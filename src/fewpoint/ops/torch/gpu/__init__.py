@@ -7,6 +7,7 @@ from fewpoint.ops.torch.dense import taylor_term
 from fewpoint.ops.torch.gpu.edges import pool_edges, pool_fixed, pool_modulated
 from fewpoint.ops.torch.gpu.interpolation import interpolate, interpolation_moments, scatter
 from fewpoint.ops.torch.gpu.points import farthest_points, nearest
+from fewpoint.ops.torch.gpu.products import project
 
 __all__ = [
     "farthest_points",
@@ -16,6 +17,7 @@ __all__ = [
     "pool_edges",
     "pool_fixed",
     "pool_modulated",
+    "project",
     "scatter",
     "taylor_term",
 ]

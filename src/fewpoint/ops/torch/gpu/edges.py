@@ -12,7 +12,7 @@ from fewpoint.ops.torch import dense
 from fewpoint.ops.torch.dense import FixedTerm, Links, Terms
 from fewpoint.ops.torch.gpu.launching import Tile, launch, need_gradients
 
-_TILE = Tile(16, 64, 4)
+_TILE = Tile(8, 64, 4)
 
 
 def pool_edges(terms: Terms, term: Tensor | None = None, affine: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
@@ -31,7 +31,7 @@ def pool_modulated(edges: Edges, position_waves: Tensor, colour_waves: Tensor, f
     links, (blocks, points, half) = Links(edges.centres, edges.neighbours), edges.features.shape
     offsets = dense.scaled(dense.differences(edges.position, links))
     tints = torch.zeros_like(offsets) if edges.colour is None else dense.scaled(dense.differences(edges.colour, links))
-    _, spread = dense.edge_moments(pool_edges(Terms.of_differences(edges.features, links)), links)
+    _, spread = dense.edge_moments(pool_edges(Terms(edges.features, links)), links)
     (_, count, k), waves = links.neighbours.shape, torch.stack([position_waves, colour_waves]) * (2 * math.pi)
     out = offsets.new_empty(blocks, count, 2 * half)
     arguments = edges.features, 1 / (spread + 1e-5), offsets, tints, *links, waves, form, out, points, count, k, half
@@ -43,7 +43,18 @@ def _pool(terms: Terms, term: FixedTerm | None) -> tuple[Tensor, Tensor, Tensor]
     (blocks, points, width), (_, count, k) = terms.of_points.shape, terms.links.neighbours.shape
     grid = _TILE.grid(blocks, count, width)
     highest, parts = terms.of_points.new_empty(blocks, count, width), terms.of_points.new_empty(*grid[::-1], 2)
-    arguments = *terms[:4], *terms.links, *(term or [None] * 4), highest, parts, points, count, k, width
+    arguments = (
+        terms.of_points,
+        *terms.links,
+        *terms[2:],
+        *(term or [None] * 4),
+        highest,
+        parts,
+        points,
+        count,
+        k,
+        width,
+    )
     launch(_projected, grid, *arguments, _TILE.rows, _TILE.channels, warps=_TILE.warps)
     total, squares = parts.sum((1, 2)).unbind(1)
     return highest, total, squares
@@ -52,11 +63,11 @@ def _pool(terms: Terms, term: FixedTerm | None) -> tuple[Tensor, Tensor, Tensor]
 @triton.jit(do_not_specialize=["points", "count", "k"])
 def _projected(
     of_points: tl.tensor,
-    of_centres: tl.tensor,
-    folded: tl.tensor,
-    shapes: tl.tensor,
     centres: tl.tensor,
     neighbours: tl.tensor,
+    of_centres: tl.tensor | None,
+    folded: tl.tensor,
+    shapes: tl.tensor,
     scaled: tl.tensor | None,
     features: tl.tensor,
     waves: tl.tensor,
@@ -73,20 +84,22 @@ def _projected(
     block, row, channel, real = _place(count, width, tile_rows, tile_channels)
     inside, centre = channel < width, tl.load(centres + row)
     of_points += block * points * width
-    base = tl.load(of_centres + row * width + channel, inside, 0.0)
-    base -= tl.load(of_points + (centre * width + channel), inside, 0.0)
-    rows = [tl.load(folded + run * width + channel, inside, 0.0) for run in (0, 1, 2, 3, 4, 5)]
+    base = -tl.load(of_points + (centre * width + channel), inside, 0.0)
+    if of_centres is not None:
+        base += tl.load(of_centres + row * width + channel, inside, 0.0)
+        rows = [tl.load(folded + run * width + channel, inside, 0.0) for run in (0, 1, 2, 3, 4, 5)]
     if scaled is not None:
         half: tl.constexpr = width // 2
         scaled, features = scaled + block * points * half, features + block * points * half
         own = _own_part(scaled, features, centre, channel, half)
     highest, total, squares = tl.full(base.shape, -float("inf"), tl.float32), tl.zeros_like(base), tl.zeros_like(base)
-    for turn in range(k):
+    for turn in tl.range(k, loop_unroll_factor=2):
         edge = row * k + turn
         point = tl.load(neighbours + edge)
         y = base + tl.load(of_points + (point * width + channel), inside, 0.0)
-        for run in tl.static_range(6):
-            y += rows[run] * tl.load(shapes + edge * 6 + run)
+        if of_centres is not None:
+            for run in tl.static_range(6):
+                y += rows[run] * tl.load(shapes + edge * 6 + run)
         if scaled is None:
             total += y
             squares += y * y

@@ -9,7 +9,7 @@ from fewpoint.ops.torch import dense
 from fewpoint.ops.torch.gpu.launching import Tile, launch, need_gradients
 
 # Tall and narrow, so that the coarse rows that a program gathers again and again stay in its L1 cache.
-_WIDE = Tile(256, 32, 16)
+_WIDE = Tile(512, 32, 32)
 _NARROW = Tile(64, 4, 4)  # for a head's few scores
 
 

@@ -1,4 +1,7 @@
-"""Sampling and neighbours. A program keeps a whole block's distances in registers for every step."""
+"""Sampling and neighbours. A program keeps a whole block's distances in registers for every step.
+
+It compares their bits, which sort as the distances do, because a warp reduces integers in one instruction.
+"""
 
 import torch
 import triton
@@ -11,7 +14,7 @@ from fewpoint.ops.torch.gpu.launching import launch
 def farthest_points(position: Tensor, count: int) -> Tensor:
     blocks, points, _ = position.shape
     picked, lanes = position.new_zeros(blocks, count, dtype=torch.int32), _lanes(points)
-    launch(_sample, (blocks,), position, picked, points, count, lanes, warps=min(lanes // 256, 32))
+    launch(_sample, (blocks,), position, picked, points, count, lanes, warps=min(lanes // 512, 32))
     return picked
 
 
@@ -43,7 +46,9 @@ def _sample(position: tl.tensor, picked: tl.tensor, points: int, count: int, lan
         dy = y - tl.load(start + last * 3 + 1)
         dz = z - tl.load(start + last * 3 + 2)
         gaps = tl.minimum(gaps, dx * dx + dy * dy + dz * dz)
-        last = _first_least(-gaps.to(tl.int32, bitcast=True), lane)[1]
+        # Not the least of negated keys: CUDA 12.8's assembler drops the sign inside Hopper's three-way minimum.
+        keys = gaps.to(tl.int32, bitcast=True)
+        last = _first(keys == tl.max(keys, 0), lane)
         tl.store(picked + block * count + turn, last)
 
 
@@ -66,14 +71,13 @@ def _nearest(
         distances += offset * offset
     keys = distances.to(tl.int32, bitcast=True)
     for turn in range(k):
-        least, point = _first_least(keys, lane)
+        least = tl.min(keys, 0)
+        point = _first(keys == least, lane)
         tl.store(index + row * k + turn, point)
         tl.store(squared + row * k + turn, least.to(tl.float32, bitcast=True))
         keys = tl.where(lane == point, 0x7FFFFFFF, keys)
 
 
 @triton.jit
-def _first_least(keys: tl.tensor, lane: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Keys are the bits of distances, which sort as the distances do; a warp reduces integers in one instruction."""
-    least = tl.min(keys, 0)
-    return least, tl.min(tl.where(keys == least, lane, 0x7FFFFFFF), 0)
+def _first(found: tl.tensor, lane: tl.tensor) -> tl.tensor:
+    return tl.min(tl.where(found, lane, 0x7FFFFFFF), 0)

@@ -1,0 +1,81 @@
+"""Matrix products on the tensor cores.
+
+Each factor is split into two TF32 parts, and three products of those are nearly as exact as float32. PyTorch offers
+only a single TF32 product, and only for the whole process.
+"""
+
+from functools import lru_cache
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from torch.nn import functional
+
+from fewpoint.ops.torch import dense
+from fewpoint.ops.torch.gpu.launching import Tile, launch, need_gradients
+
+_TILE = Tile(128, 128, 8)
+_STEP = tl.constexpr(16)  # more would not fit the shared memory of smaller GPUs
+_TF32_BITS = tl.constexpr(-1 << 13)
+
+
+def project(features: Tensor, tints: Tensor, matrix: Tensor) -> Tensor:
+    if need_gradients(features, tints, matrix):
+        return dense.project(features, tints, matrix)
+    (blocks, points, half), width = features.shape, matrix.shape[1]
+    out = features.new_empty(blocks, points, width)
+    down, across, _ = _TILE.grid(1, blocks * points, width)
+    arguments = features, tints, *_split(matrix), out, blocks * points, half, width, _TILE.rows, _TILE.channels
+    launch(_project, (down * across,), *arguments, warps=_TILE.warps)
+    return out
+
+
+@lru_cache(32)
+def _split(matrix: Tensor) -> list[Tensor]:
+    """The rows for the features, and those for the tints: each as 2 x width x whole steps. No matrix ever changes."""
+
+    def parts(rows: Tensor) -> Tensor:
+        padded = functional.pad(rows.T, (0, -len(rows) % _STEP.value))
+        high = (padded.view(torch.int32) & _TF32_BITS.value).view(torch.float32)
+        return torch.stack([high, padded - high]).contiguous()
+
+    return [parts(matrix[:-6]), parts(matrix[-6:])]
+
+
+@triton.jit(do_not_specialize=["count"])
+def _project(
+    features: tl.tensor,
+    tints: tl.tensor,
+    for_features: tl.tensor,
+    for_tints: tl.tensor,
+    out: tl.tensor,
+    count: int,
+    half: tl.constexpr,
+    width: tl.constexpr,
+    tile_rows: tl.constexpr,
+    tile_channels: tl.constexpr,
+) -> None:
+    across = tl.cdiv(width, tile_channels)
+    row = (tl.program_id(0) // across).to(tl.int64) * tile_rows + tl.arange(0, tile_rows)[:, None]
+    channel = tl.program_id(0) % across * tile_channels + tl.arange(0, tile_channels)[None]
+    total, some_row, some_channel = tl.zeros([tile_rows, tile_channels], tl.float32), row % count, channel % width
+    total = _add_product(total, features + some_row * half, for_features, some_channel, half, width)
+    total = _add_product(total, tints + some_row * 6, for_tints, some_channel, 6, width)
+    tl.store(out + row * width + channel, total, (row < count) & (channel < width))
+
+
+@triton.jit
+def _add_product(
+    total: tl.tensor, rows: tl.tensor, parts: tl.tensor, channel: tl.tensor, depth: tl.constexpr, width: tl.constexpr
+) -> tl.tensor:
+    padded: tl.constexpr = (depth + _STEP - 1) // _STEP * _STEP
+    for step in range(padded // _STEP):
+        inner = step * _STEP + tl.arange(0, _STEP)
+        left, right = tl.load(rows + inner[None], inner[None] < depth, 0.0), parts + channel * padded + inner[:, None]
+        high = (left.to(tl.int32, bitcast=True) & _TF32_BITS).to(tl.float32, bitcast=True)
+        right_high = tl.load(right)
+        total = tl.dot(left - high, right_high, total, input_precision="tf32")
+        total = tl.dot(high, tl.load(right + width * padded), total, input_precision="tf32")
+        total = tl.dot(high, right_high, total, input_precision="tf32")
+    return total
