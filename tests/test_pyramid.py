@@ -27,13 +27,13 @@ def segmented(cloud, dabs, **options):
 @given(st.integers(0, 2**32 - 1), st.integers(1, 3000), st.sampled_from([3, 40, 3000]), st.sampled_from([2.5, 1e4]))
 def test_cells_and_their_neighbours(seed, count, extent, reach):
     xyz = np.random.default_rng(seed).random((count, 3)) * [extent, extent, 5] - 7
-    cells = gather_cells(xyz, np.float32([xyz[:, 2]]), Grid(np.zeros(3), 1.0))
-    rows = cells.base.rows
+    corner = np.array([1, -2, 0])
+    (rows, _, stacks), owner = gather_cells(xyz, np.float32([xyz[:, 2]]), Grid(np.zeros(3), 1.0), corner)
     assert len(rows) == len(np.unique(np.floor(xyz), axis=0))
-    assert (np.floor(rows[cells.owner, :3]) + 256 * cells.corner == np.floor(xyz)).all()
-    np.testing.assert_allclose(rows[:, 3], np.bincount(cells.owner, xyz[:, 2]) / np.bincount(cells.owner), atol=1e-4)
+    assert (np.floor(rows[owner, :3]) + 256 * corner == np.floor(xyz)).all()
+    np.testing.assert_allclose(rows[:, 3], np.bincount(owner, xyz[:, 2]) / np.bincount(owner), atol=1e-4)
 
-    index, squared = Tree.over(rows, cells.base.stacks).search(reach)
+    index, squared = Tree.over(rows, stacks).search(reach, slice(None))
     expected = np.minimum(KDTree(rows[:, :3]).query(rows[:, :3], 16)[0], reach)
     np.testing.assert_allclose(np.sqrt(squared), expected, rtol=3e-4, atol=1e-6)
     found = np.linalg.norm(rows[index, :3] - rows[:, None, :3], axis=2)

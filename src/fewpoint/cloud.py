@@ -77,7 +77,11 @@ class Cloud:
         if not all(band in self for band in COLOUR) or not any(varies(self[band]) for band in COLOUR):
             return None
         rgb = np.nan_to_num(np.stack([self[band] for band in COLOUR], axis=1, dtype=np.float32), copy=False)
-        return rgb / np.float32(colour_depth(rgb.max()))
+        return rgb / np.float32(self.white())
+
+    def white(self) -> int:
+        """1, 255 or 65,535: the value of full colour."""
+        return colour_depth(max((np.fmax.reduce(self[b], initial=0) for b in COLOUR if b in self), default=0))
 
     def finite(self) -> np.ndarray:
         """Which points have a position."""
@@ -106,7 +110,8 @@ class Cloud:
         """The points that a mask, a slice or indices pick."""
         picked = points if isinstance(points, slice) else np.asarray(points)
         other = copy.copy(self)
-        other.xyz = np.ascontiguousarray(self.xyz[picked])
+        by_index = isinstance(picked, np.ndarray) and picked.dtype.kind in "iu"  # for which take is thrice as quick
+        other.xyz = self.xyz.take(np.asarray(picked), axis=0) if by_index else np.ascontiguousarray(self.xyz[picked])
         other.fields = {name: values[picked] for name, values in self.fields.items()}
         other.source = None if self.source is None else self.source.select(picked)
         return other
@@ -121,7 +126,9 @@ def joined(clouds: Sequence[Cloud]) -> Cloud:
 
 def varies(values: np.ndarray) -> bool:
     """Whether a field holds two different numbers."""
-    return len(values) > 0 and bool(np.fmin.reduce(values, axis=None) < np.fmax.reduce(values, axis=None))
+    return len(values) > 0 and any(
+        np.fmin.reduce(v, axis=None) < np.fmax.reduce(v, axis=None) for v in (values[:1000], values)
+    )
 
 
 def colour_depth(brightest: float) -> int:

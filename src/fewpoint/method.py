@@ -24,7 +24,7 @@ Lesson = tuple[Piece, np.ndarray]  # with a class from 0 for each point, or -1
 class Beliefs(NamedTuple):
     """Class probabilities, which nearby points may share."""
 
-    probabilities: np.ndarray  # rows x classes, float32; columns past the last class hold 0
+    probabilities: np.ndarray  # rows x classes, float32
     rows: np.ndarray  # the row of each point
 
     def best(self) -> tuple[np.ndarray, np.ndarray]:

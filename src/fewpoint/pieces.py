@@ -5,24 +5,24 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from fewpoint import frames, tiles
-from fewpoint.cloud import UNLABELLED, Cloud
+from fewpoint.cloud import COLOUR, UNLABELLED, Cloud
 from fewpoint.method import Lesson, Piece
-from fewpoint.pyramid import channels
+from fewpoint.sources import fields_of, held, present
 
 
 def lean(cloud: Cloud, sources: Collection[str]) -> Cloud:
     """With only the fields of those sources, under their usual names."""
     bare = Cloud(cloud.xyz)
-    bare.update({name: cloud[name] for source in channels.held(cloud, sources) for name in channels.fields_of(source)})
+    bare.update({name: cloud[name] for name in fields_of(*held(cloud, sources))})
     return bare
 
 
 def whole(cloud: Cloud, sources: Collection[str], units: frames.Units | None = None) -> Piece:
     """A cloud as a method sees it. `units` are the examples'."""
-    present = tuple(channels.present(cloud, sources))
-    bare = lean(cloud, present)
+    varying = tuple(present(cloud, sources))
+    bare = lean(cloud, varying)
     bare.xyz = frames.working_positions(cloud.xyz, cloud.frame, units)
-    return Piece(bare, present)
+    return Piece(bare, varying)
 
 
 def tiled(
@@ -32,17 +32,16 @@ def tiled(
 
     With labels, the tiles cover only a bounded share of the labelled squares.
     """
-    squares = lattice.squares(piece.cloud.xyz)
+    squares, white = lattice.squares(piece.cloud.xyz), np.float32(piece.cloud.white())
     wanted = np.ones(len(squares.counts), bool)
     if labels is not None:
         wanted = tiles.squares_to_learn_from(squares.counts, squares.of_point[labels >= 0], labels[labels >= 0], seed)
     for core in tiles.plan(squares.places, squares.counts, lattice.halo, wanted, size):
         points = squares.points_in(core.grown(lattice.halo))
-        yield (
-            Piece(piece.cloud.select(points), piece.sources, core),
-            points,
-            core.holds(squares.places)[squares.of_point[points]],
-        )
+        tile = piece.cloud.select(points)
+        if "colour" in piece.sources:  # a dark tile must not be taken for one with fewer bits
+            tile.update({band: tile[band].astype(np.float32) / white for band in COLOUR})
+        yield Piece(tile, piece.sources, core), points, core.holds(squares.places)[squares.of_point[points]]
 
 
 def lessons(piece: Piece, labels: np.ndarray, lattice: tiles.Lattice, most_points: int, seed: int) -> Iterator[Lesson]:

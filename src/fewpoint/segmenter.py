@@ -127,7 +127,7 @@ class Segmenter:
     def predict_proba(self, cloud: Cloud) -> np.ndarray:
         """n x classes, in the order of `classes_`."""
         count = len(self.summary()["classes"])
-        return self._gather(cloud, lambda b: [b.probabilities[:, :count]], [np.full(count, 1 / count, np.float32)])[0]
+        return self._gather(cloud, lambda b: [b.probabilities], [np.full(count, 1 / count, np.float32)])[0]
 
     def trust(self) -> dict[int, advice.Trust]:
         """How each class fares when whole labelled patches are held out."""

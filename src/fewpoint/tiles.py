@@ -11,8 +11,8 @@ import numpy as np
 
 from fewpoint.ops.simd import kernel
 
-TILE_POINTS = 3_000_000  # of a core, with a point of its halo counted as a fraction
-_HALO_COST = 0.3
+TILE_POINTS = 5_000_000  # of a core, with a point of its halo counted as a fraction
+_HALO_COST = 0.35
 _LESSON_POINTS = 8_000_000
 _FARTHEST = 2**30
 
@@ -43,14 +43,13 @@ class Lattice(NamedTuple):
     halo: int
 
     def squares(self, xyz: np.ndarray) -> "Squares":
-        codes = np.empty(len(xyz), np.int64)
-        _codes(xyz, np.ascontiguousarray(self.origin), 1 / self.step, codes)
         # Files keep nearby points together, so there are far fewer runs than points.
-        starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))[: len(codes)]
-        distinct = np.unique(codes[starts])
-        square = np.repeat(np.searchsorted(distinct, codes[starts]), np.diff(starts, append=len(codes)))
+        codes, lengths = np.empty(len(xyz), np.int64), np.empty(len(xyz), np.uint32)
+        runs = _find_runs(xyz, np.ascontiguousarray(self.origin), 1 / self.step, codes, lengths)
+        distinct, lengths = np.unique(codes[:runs]), lengths[:runs]
+        square = np.searchsorted(distinct, codes[:runs]).astype(np.min_scalar_type(len(distinct)))
         places = np.stack([distinct >> 31, distinct & (2**31 - 1)], axis=1) - _FARTHEST
-        return Squares(places, np.bincount(square), square.astype(np.min_scalar_type(len(distinct))))
+        return Squares(places, np.bincount(square, lengths).astype(np.int64), np.repeat(square, lengths))
 
 
 class Squares(NamedTuple):
@@ -60,6 +59,12 @@ class Squares(NamedTuple):
     counts: np.ndarray
     of_point: np.ndarray
 
+    def order(self) -> np.ndarray:
+        """The points, square by square."""
+        order = np.empty(len(self.of_point), np.uint32)
+        _deal(self.of_point, np.cumsum(self.counts) - self.counts, order)
+        return order
+
     def points_in(self, box: Box) -> np.ndarray:
         return np.flatnonzero(box.holds(self.places)[self.of_point])
 
@@ -67,7 +72,7 @@ class Squares(NamedTuple):
 def plan(
     places: np.ndarray, counts: np.ndarray, halo: int, wanted: np.ndarray, size: int = TILE_POINTS
 ) -> Iterator[Box]:
-    """Cores that cover the wanted squares once, halved until each is within `size` or is a single square."""
+    """Cores that cover the wanted squares once, cut until each is within `size` or is a single square."""
     pending = [(places, counts, wanted)] if wanted.any() else []
     while pending:
         places, counts, wanted = pending.pop()
@@ -75,13 +80,15 @@ def plan(
         near = box.grown(halo).holds(places)
         places, counts, wanted = places[near], counts[near], wanted[near]
         extent = np.subtract(box[2:], box[:2])
-        if extent.max() == 1 or np.where(box.holds(places), 1, _HALO_COST) @ counts <= size:
+        cost = np.where(box.holds(places), 1, _HALO_COST) @ counts
+        if extent.max() == 1 or cost <= size:
             yield box
             continue
         along = places[:, extent.argmax()]
         order = np.flatnonzero(wanted)[np.argsort(along[wanted])]
         rising = np.cumsum(counts[order])
-        cut = max(along[order[np.searchsorted(rising, rising[-1] / 2)]], along[order[0]] + 1)
+        tiles = np.ceil(1.3 * cost / size)  # smaller ones have more halo
+        cut = max(along[order[np.searchsorted(rising, rising[-1] * (tiles // 2) / tiles)]], along[order[0]] + 1)
         pending += [(places, counts, wanted & (along >= cut)), (places, counts, wanted & (along < cut))]
 
 
@@ -99,10 +106,20 @@ def squares_to_learn_from(counts: np.ndarray, square: np.ndarray, label: np.ndar
 
 
 @kernel
-def _codes(xyz: np.ndarray, origin: np.ndarray, scale: float, codes: np.ndarray) -> None:
+def _find_runs(xyz: np.ndarray, origin: np.ndarray, scale: float, codes: np.ndarray, lengths: np.ndarray) -> int:
+    runs, last, length = 0, -1, 0
     for point in range(len(xyz)):
         code = 0
         for axis in range(2):
             place = min(max(np.floor((xyz[point, axis] - origin[axis]) * scale), -_FARTHEST), _FARTHEST - 1)
             code = code << 31 | int(place) + _FARTHEST
-        codes[point] = code
+        runs, length, last = runs + (code != last), length * (code == last) + 1, code
+        codes[runs - 1], lengths[runs - 1] = code, length
+    return runs
+
+
+@kernel
+def _deal(square: np.ndarray, places: np.ndarray, order: np.ndarray) -> None:
+    for point in range(len(square)):
+        order[places[square[point]]] = point
+        places[square[point]] += 1

@@ -14,6 +14,7 @@ from fewpoint.columns import sample_columns
 from fewpoint.pyramid import channels
 from fewpoint.pyramid.grid import Grid, gather_cells
 from fewpoint.pyramid.search import Tree
+from fewpoint.sources import fields_of
 
 _SAMPLE_POINTS = 1_000_000
 _SAMPLE_LEAVES = 1024
@@ -64,7 +65,8 @@ def _spacings(xyz: np.ndarray, middle: np.ndarray, size: float, leaves: int) -> 
     """Distances to the third neighbour, on a grid that is just fine enough to merge only duplicates."""
     cell = size / (8 * np.sqrt(len(xyz)))
     for _ in range(4):
-        base = gather_cells(xyz, np.empty((0, len(xyz)), np.float32), Grid(middle - _OFF_CENTRE * cell, cell)).base
+        grid = Grid(middle - _OFF_CENTRE * cell, cell)
+        base, _ = gather_cells(xyz, np.empty((0, len(xyz)), np.float32), grid, grid.block_at(middle))
         tree = Tree.over(base.rows, base.stacks)
         distances = np.sqrt(tree.search(1e9, slice(None, None, max(len(tree.axes) // leaves, 1))).squared[:, 3])
         if np.median(distances) >= 2.5:
@@ -76,9 +78,10 @@ def _spacings(xyz: np.ndarray, middle: np.ndarray, size: float, leaves: int) -> 
 def _scales(clouds: Sequence[Cloud], sources: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
     ranges = np.zeros((len(sources), 2))
     for row, source in zip(ranges, sources, strict=True):
-        if channels.fields_of(source) == (source,):
+        if fields_of(source) == [source]:
             row[:] = channels.measure_range([cloud[source] for cloud in clouds])
-    values = [channels.read_channels(cloud, sources, dict(zip(sources, ranges, strict=True))) for cloud in clouds]
+    range_of = dict(zip(sources, ranges, strict=True))
+    values = [channels.read_channels(cloud, sources, range_of, cloud.white()) for cloud in clouds]
     spread = np.concatenate(values, axis=1).std(axis=1)
     # Half precision drops the last digits, which depend on the order of the points.
     return ranges, np.where(spread > 0, _CONTRAST / np.maximum(spread, 0.02), 0).astype(np.float16).astype(np.float32)

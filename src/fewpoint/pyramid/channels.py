@@ -4,11 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from fewpoint.cloud import COLOUR, Cloud, colour_depth, varies
-from fewpoint.errors import InputError
+from fewpoint.cloud import COLOUR, Cloud
 
-# Each source's fields, and the channels that are made from them.
-SOURCES = {"colour": COLOUR, "intensity": ("intensity",), "returns": ("return_number", "number_of_returns")}
+# Each channel, and the source that it is made from.
 SOURCE_OF = {
     "light": "colour",
     "redness": "colour",
@@ -20,25 +18,6 @@ SOURCE_OF = {
 NAMES = tuple(SOURCE_OF)
 
 Ranges = Mapping[str, np.ndarray]  # a field's median and spread in the examples
-
-
-def fields_of(source: str) -> tuple[str, ...]:
-    """A source is one of SOURCES, or a field that the user named."""
-    return SOURCES.get(source, (source,))
-
-
-def held(cloud: Cloud, sources: Collection[str]) -> list[str]:
-    """The sources that a cloud has."""
-    found = [source for source in sources if all(name in cloud for name in fields_of(source))]
-    for name in (name for source in found for name in fields_of(source)):
-        if cloud[name].ndim != 1 or cloud[name].dtype.kind not in "iufb":
-            raise InputError(f"the field {name!r} must hold one number a point")
-    return found
-
-
-def present(cloud: Cloud, sources: Collection[str]) -> list[str]:
-    """The sources that a cloud has, and that vary in it."""
-    return [source for source in held(cloud, sources) if any(_varies(cloud[name]) for name in fields_of(source))]
 
 
 def measure_range(samples: Sequence[np.ndarray]) -> np.ndarray:
@@ -58,12 +37,12 @@ def squashed(values: np.ndarray, middle: float, spread: float) -> np.ndarray:
     return scaled / (1 + np.abs(scaled))
 
 
-def read_channels(cloud: Cloud, sources: Collection[str], ranges: Ranges) -> np.ndarray:
-    """NAMES x n, with zeros for the sources that are not wanted."""
+def read_channels(cloud: Cloud, sources: Collection[str], ranges: Ranges, white: int) -> np.ndarray:
+    """NAMES x n, with zeros for the sources that are not wanted. `white` is that of the whole scan."""
     channels = np.zeros((len(NAMES), len(cloud)), np.float32)
     if "colour" in sources:
         rgb = np.nan_to_num(np.array([cloud[band] for band in COLOUR], np.float32), copy=False)
-        red, green, blue = np.clip(rgb / np.float32(colour_depth(rgb.max())), 0, 1)
+        red, green, blue = np.clip(rgb / np.float32(white), 0, 1)
         channels[0] = (red + green + blue) / 3
         # Relative to the light, so that a shadow changes them little.
         channels[1], channels[2] = (red - green) / (channels[0] + 0.1), ((red + green) / 2 - blue) / (channels[0] + 0.1)
@@ -72,7 +51,3 @@ def read_channels(cloud: Cloud, sources: Collection[str], ranges: Ranges) -> np.
     if "returns" in sources:
         channels[4], channels[5] = cloud["number_of_returns"] > 1, cloud["return_number"] < cloud["number_of_returns"]
     return channels
-
-
-def _varies(values: np.ndarray) -> bool:
-    return varies(values[:1000]) or varies(values)

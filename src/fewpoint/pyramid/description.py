@@ -3,7 +3,7 @@
 Features are never stored cell by cell. They lie in tables of coarser cells and of segments, which cells point into.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,28 +13,45 @@ import numpy as np
 from fewpoint import parallel
 from fewpoint.method import Piece
 from fewpoint.ops.simd import WIDTH, aligned
-from fewpoint.pyramid import channels, segments, shapes, smoothing, terrain
+from fewpoint.pyramid import segments, shapes, smoothing, terrain
 from fewpoint.pyramid.calibration import Calibration
-from fewpoint.pyramid.grid import BLOCK, Cells, Level, coarsen, gather_cells
+from fewpoint.pyramid.layers import LEVELS, Layers, build_layers, own_fields
 from fewpoint.pyramid.search import Tree
-from fewpoint.tiles import Box
 
-LEVELS = 6
 _REACH = 6  # of a cell's neighbourhood, in its own widths
-_MARGIN = 16  # voxels around a tile's core that the two finest levels can reach
-_LEAVES_A_JOB = 512
 
 
-class Description(NamedTuple):
+class Part(NamedTuple):
+    """The features of some whole stacks. No score in them depends on a score outside."""
+
     tables: tuple[np.ndarray, ...]  # each a multiple of 16 wide; side by side, their columns are `column_names`
     links: tuple[np.ndarray, ...]  # for each table, the row of each cell
     graph: smoothing.Graph
-    places: np.ndarray  # cells x 3, in voxels
-    owner: np.ndarray  # each point's cell
-    inside: np.ndarray | None  # the cells of a tile's core
 
     def features(self, cells: np.ndarray) -> np.ndarray:
         return np.concatenate([table[link[cells]] for table, link in zip(self.tables, self.links, strict=True)], axis=1)
+
+
+class Description(NamedTuple):
+    """A whole scan is one part, which is kept. A tile's core is many small ones, each made when it is needed."""
+
+    parts: list[tuple[slice, Callable[[], Part]]]  # with their cells
+    places: np.ndarray  # cells x 3, in voxels
+    owner: np.ndarray  # each point's cell; it means nothing in a halo
+
+    def cells(self) -> np.ndarray:
+        """Those that have features."""
+        return np.concatenate([np.arange(span.start, span.stop) for span, _ in self.parts])
+
+    def features(self, cells: np.ndarray) -> np.ndarray:
+        numbers = np.searchsorted([span.stop for span, _ in self.parts], cells, "right")
+
+        def of_part(number: int) -> np.ndarray:
+            span, make = self.parts[number]
+            return make().features(cells[numbers == number] - span.start)
+
+        by_part = np.concatenate(parallel.each(of_part, np.unique(numbers).tolist() or [0]))
+        return by_part[np.argsort(np.argsort(numbers, kind="stable"))]
 
 
 class _Shaped(NamedTuple):
@@ -48,117 +65,96 @@ def column_names(sources: Sequence[str]) -> list[tuple[str, str]]:
     tables = {"height": terrain.COLUMNS} | {f"level{level}": shapes.COLUMNS for level in range(LEVELS)}
     tables |= {"fine": segments.COLUMNS, "coarse": segments.COLUMNS}
     names = [(table, name) for table, columns in tables.items() for name in columns]
-    for group in _own_fields(sources):
+    for group in own_fields(sources):
         names += [(table, name) for table in ("field", "field of segment") for name in [*group, *[""] * WIDTH][:WIDTH]]
     return names
 
 
 def describe(piece: Piece, calibration: Calibration) -> Description:
-    sources = [source for source in calibration.sources if source in piece.sources]
-    cells = gather_cells(
-        piece.cloud.xyz, channels.read_channels(piece.cloud, sources, calibration.range_of), calibration.grid
+    built = build_layers(piece, calibration)
+    outline, places, starts = _Outline(built, calibration.contrast), built.layers[0].rows[:, :3], built.starts[:, 0]
+    if piece.core is None:
+        whole = outline.part(0, len(built.in_core))
+        return Description([(slice(0, len(places)), lambda: whole)], places.copy(), built.owner)
+    shares = np.flatnonzero(built.in_core).tolist()
+    return Description(
+        [(slice(*starts[n : n + 2]), partial(outline.part, n, n + 1)) for n in shares], places, built.owner
     )
-    levels, parents = [cells.base], []
-    for _ in range(1, LEVELS):
-        level, parent = coarsen(levels[-1])
-        levels.append(level)
-        parents.append(parent)
-    whole = levels[0], parents[0], levels[1], parents[1]
-    kept: np.ndarray | slice
-    owner, kept, inside = cells.owner, slice(None), None
-    if piece.core is not None:
-        owner, kept, inside = _narrow(cells, piece.core, levels, parents)
-    shaped = _shape_levels(levels)
-    base, level1, parent = levels[0], levels[1], parents[0]
-
-    def heights() -> np.ndarray:
-        firm = terrain.find_firm(levels[2].rows, shaped[2].near)
-        ground = terrain.Terrain.under(*whole[:3], firm[whole[3]])
-        return ground.heights(base.rows, ground.column[kept][parent])
-
-    def context() -> np.ndarray:
-        table = shaped[-1].table
-        for level in range(LEVELS - 1, 1, -1):
-            fine, own = levels[level - 1].rows, WIDTH * (level > 2)  # level 1 has a table of its own
-            wider = aligned(len(fine), own + table.shape[1])
-            wider[:, :own] = shaped[level - 1].table[:, :own]
-            shapes.interpolate(
-                fine, parents[level - 1], levels[level].rows, shaped[level].near, 2.0**level, table, wider
-            )
-            table = wider
-        return table
-
-    neighbours = np.ascontiguousarray(shaped[1].near[:, 1 : 1 + segments.EDGES])
-    find = partial(segments.find_segments, level1.rows, shaped[1].normals, neighbours, calibration.contrast)
-    stacks = pairwise([*np.flatnonzero(np.diff(level1.stacks, prepend=-1)).tolist(), len(level1.keys)])
-    height_table, context_table, *found = parallel.together(
-        heights, context, *(partial(find, *stack) for stack in stacks)
-    )
-    offsets = np.cumsum([[0, 0], *(each.max(axis=1) + 1 for each in found[:-1])], axis=0, dtype=np.int32)
-    of_level1 = np.concatenate([each + offset[:, None] for each, offset in zip(found, offsets, strict=True)], axis=1)
-    members = [each[parent] for each in of_level1]
-    graph, *segment_tables = parallel.together(
-        partial(smoothing.weigh, shaped[0].near, base.stacks, shaped[0].table, height_table),
-        *(
-            partial(segments.describe_segments, level1.rows, segment, member, shaped[0].table, height_table)
-            for segment, member in zip(of_level1, members, strict=True)
-        ),
-    )
-    itself = np.arange(len(parent), dtype=np.int32)
-    tables = [height_table, shaped[0].table, shaped[1].table, context_table, *segment_tables]
-    links = [itself, itself, parent, parent, *members]
-    for group in _own_fields(calibration.sources):
-        values = aligned(len(owner), WIDTH, zeros=True)
-        for column, name in enumerate(group):
-            if name in sources:
-                values[:, column] = channels.squashed(piece.cloud[name], *calibration.range_of[name])
-        described = owner >= 0
-        of_cells = segments.group_means(values[described], owner[described], len(parent))
-        tables += [of_cells, segments.group_means(of_cells, members[0], len(segment_tables[0]))]
-        links += [itself, members[0]]
-    return Description(tuple(tables), tuple(links), graph, base.rows[:, :3].copy(), owner, inside)
 
 
-def _own_fields(sources: Sequence[str]) -> list[list[str]]:
-    """The fields that the user named, in groups of a table's width."""
-    names = [source for source in sources if source not in channels.SOURCES]
-    return [names[start : start + WIDTH] for start in range(0, len(names), WIDTH)]
+class _Outline:
+    """What reaches across stacks: the search trees, the levels from 2 up, and the terrain."""
 
+    def __init__(self, built: Layers, contrast: np.ndarray) -> None:
+        self.built, self.layers, self.contrast = built, built.layers, contrast
+        self.trees = parallel.each(lambda layer: Tree.over(layer.rows, layer.stacks), self.layers)
+        shaped = self._shape({level: slice(0, len(self.layers[level].rows)) for level in range(2, LEVELS)})
+        self.context, self.near = shaped[LEVELS - 1].table, shaped[2].near
+        for level in range(LEVELS - 2, 1, -1):
+            self.context = self._blend(level, slice(None), shaped[level + 1].near, shaped[level].table)
+        firm = np.split(terrain.find_firm(self.layers[2].rows, self.near), built.starts[1:-1, 2])
+        self.ground, self.columns = terrain.Terrain.under(built.footings, firm, built.core)
 
-def _narrow(
-    cells: Cells, core: Box, levels: list[Level], parents: list[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Cut the two finest levels down to the surroundings of the core, in place.
-
-    Returns each point's cell or -1, the level 1 cells that were kept, and the base cells of the core itself.
-    """
-    box = Box(*((np.array(core) - np.tile(cells.corner[:2], 2)) * BLOCK).tolist())
-    near = box.grown(_MARGIN).holds(levels[1].rows)
-    kept, base_kept = np.flatnonzero(near), np.flatnonzero(near[parents[0]])
-    number = np.full(len(parents[0]), -1, np.int32)
-    number[base_kept] = np.arange(len(base_kept))
-    levels[:2] = levels[0].select(base_kept), levels[1].select(kept)
-    parents[:2] = (np.cumsum(near, dtype=np.int32) - 1)[parents[0][base_kept]], parents[1][kept]
-    return number[cells.owner], kept, np.flatnonzero(box.holds(levels[0].rows))
-
-
-def _shape_levels(levels: Sequence[Level]) -> list[_Shaped]:
-    trees = parallel.each(lambda level: Tree.over(level.rows, level.stacks), levels)
-    shaped = [
-        _Shaped(
-            aligned(count, WIDTH),
-            np.empty((count * (number == 1), 3), np.float32),
-            np.empty((count, shapes.NEAR), np.int32),
+    def part(self, first: int, last: int) -> Part:
+        """Of the shares from `first` up to `last`."""
+        cells, cells1 = (slice(*self.built.starts[[first, last], level].tolist()) for level in (0, 1))
+        base, level1 = self.layers[0].rows[cells], self.layers[1].rows[cells1]
+        parent, shaped = self.layers[0].parent[cells] - cells1.start, self._shape({0: cells, 1: cells1})
+        neighbours = shaped[1].near[:, 1 : 1 + segments.EDGES] - cells1.start
+        find = partial(segments.find_segments, level1, shaped[1].normals, neighbours, self.contrast)
+        stacks = pairwise([*np.flatnonzero(np.diff(self.layers[1].stacks[cells1], prepend=-1)).tolist(), len(level1)])
+        heights, context, *found = parallel.together(
+            lambda: self.ground.heights(base, np.concatenate(self.columns[first:last])[parent]),
+            lambda: self._blend(1, cells1, self.near),
+            *(partial(find, *stack) for stack in stacks),
         )
-        for number, count in enumerate(len(level.keys) for level in levels)
-    ]
+        offsets = np.cumsum([[0, 0], *(each.max(axis=1) + 1 for each in found[:-1])], axis=0, dtype=np.int32)
+        of_level1 = np.concatenate([each + offset[:, None] for each, offset in zip(found, offsets, strict=True)], 1)
+        members = [each[parent] for each in of_level1]
+        graph, *segment_tables = parallel.together(
+            partial(smoothing.weigh, shaped[0].near, self.layers[0].stacks, cells.start, shaped[0].table, heights),
+            *(
+                partial(segments.describe_segments, level1, segment, member, shaped[0].table, heights)
+                for segment, member in zip(of_level1, members, strict=True)
+            ),
+        )
+        itself = np.arange(len(parent), dtype=np.int32)
+        tables = [heights, shaped[0].table, shaped[1].table, context, *segment_tables]
+        links = [itself, itself, parent, parent, *members]
+        for means in self.built.fields:
+            tables += [means[cells], segments.group_means(means[cells], members[0], len(segment_tables[0]))]
+            links += [itself, members[0]]
+        return Part(tuple(tables), tuple(links), graph)
 
-    def work(job: tuple[int, slice]) -> None:
-        number, leaves = job
-        found, first = trees[number].search(_REACH * 2**number, leaves), int(trees[number].starts[leaves.start])
-        shapes.describe_shapes(levels[number].rows, first, found, 2**number, *shaped[number])
+    def _blend(self, level: int, cells: slice, near_above: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
+        """The context of the level above, brought down to these cells, after any table of their own."""
+        (rows, _, parent), above = self.layers[level], self.layers[level + 1].rows
+        wider = aligned(len(rows[cells]), WIDTH * (own is not None) + self.context.shape[1])
+        if own is not None:
+            wider[:, :WIDTH] = own
+        shapes.interpolate(rows[cells], parent[cells], above, near_above, 2.0 ** (level + 1), self.context, wider)
+        return wider
 
-    parallel.each(
-        work, [(n, span) for n, tree in enumerate(trees) for span in parallel.spans(len(tree.axes), _LEAVES_A_JOB)]
-    )
-    return shaped
+    def _shape(self, spans: dict[int, slice]) -> dict[int, _Shaped]:
+        """For some levels, the shapes of a run of whole stacks' cells."""
+        counts = {level: span.stop - span.start for level, span in spans.items()}
+        shaped = {
+            level: _Shaped(
+                aligned(count, WIDTH),
+                np.empty((count * (level == 1), 3), np.float32),
+                np.empty((count, shapes.NEAR), np.int32),
+            )
+            for level, count in counts.items()
+        }
+
+        def work(job: tuple[int, slice]) -> None:
+            level, leaves = job
+            found, first = (
+                self.trees[level].search(_REACH * 2**level, leaves),
+                int(self.trees[level].starts[leaves.start]),
+            )
+            outputs = (each[first - spans[level].start :] for each in shaped[level])
+            shapes.describe_shapes(self.layers[level].rows, first, found, 2**level, *outputs)
+
+        parallel.each(work, [(level, job) for level, span in spans.items() for job in self.trees[level].jobs(span)])
+        return shaped

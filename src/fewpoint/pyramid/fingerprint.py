@@ -6,12 +6,12 @@ import numpy as np
 
 from fewpoint.method import Piece
 from fewpoint.ops.simd import kernel
-from fewpoint.pyramid.channels import fields_of
+from fewpoint.sources import fields_of
 
 
 def fingerprint(piece: Piece) -> Hashable:
     """Of all that the method reads. Arrays can be changed in place, so their identity would not do."""
-    arrays = [piece.cloud.xyz, *(piece.cloud[name] for source in piece.sources for name in fields_of(source))]
+    arrays = [piece.cloud.xyz, *(piece.cloud[name] for name in fields_of(*piece.sources))]
     words = (np.ascontiguousarray(array).view(f"u{min(array.itemsize, 8)}").ravel() for array in arrays)
     return piece.sources, piece.core, tuple(_digest(each) for each in words)
 

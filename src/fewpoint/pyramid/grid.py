@@ -7,8 +7,10 @@ of finer ones, and any part of a scan orders its cells as the whole does.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fewpoint.ops.simd import WIDTH, aligned, inline, kernel, lane_numbers, load, rint, store, where
+from fewpoint.tiles import Lattice
 
 BLOCK_BITS = 8
 BLOCK = 1 << BLOCK_BITS
@@ -26,25 +28,24 @@ class Grid(NamedTuple):
     origin: np.ndarray  # a corner of a block, in the scan's coordinates
     voxel: float
 
+    @property
+    def lattice(self) -> Lattice:
+        """A square is a stack of blocks. What lies beyond the next reaches only the coarsest terrain, and fades."""
+        return Lattice(self.origin[:2], BLOCK * self.voxel, halo=1)
+
+    def block_at(self, position: ArrayLike) -> np.ndarray:
+        steps = np.clip((np.asarray(position) - self.origin) * (_STEPS / self.voxel), -_FARTHEST, _FARTHEST)
+        return (steps // (_STEPS * BLOCK)).astype(np.int64)
+
 
 class Level(NamedTuple):
     rows: np.ndarray  # cells x 16
     keys: np.ndarray  # rising
     stacks: np.ndarray  # each cell's upright stack of blocks
 
-    def select(self, cells: np.ndarray) -> "Level":
-        rows = np.take(self.rows, cells, axis=0, out=aligned(len(cells), WIDTH), mode="clip")
-        return Level(rows, self.keys[cells], self.stacks[cells])
 
-
-class Cells(NamedTuple):
-    base: Level
-    owner: np.ndarray  # each point's base cell
-    corner: np.ndarray  # the block from whose corner the rows' positions are measured
-
-
-def gather_cells(xyz: np.ndarray, channels: np.ndarray, grid: Grid) -> Cells:
-    """The base cells of n x 3 points with channels x n values."""
+def gather_cells(xyz: np.ndarray, channels: np.ndarray, grid: Grid, corner: np.ndarray) -> tuple[Level, np.ndarray]:
+    """The base cells of n x 3 points with channels x n values, and each point's. Rows start from a corner block."""
     keys, within = np.empty(len(xyz), np.int64), np.empty((len(xyz), 3), np.uint8)
     seen, codes = np.zeros(2 << len(xyz).bit_length(), np.int32), np.empty(len(xyz), np.int64)
     codes = codes[: _locate(xyz, grid.origin, _STEPS / grid.voxel, keys, within, seen, codes)]
@@ -54,12 +55,10 @@ def gather_cells(xyz: np.ndarray, channels: np.ndarray, grid: Grid) -> Cells:
     places = (codes[order, None] >> np.array([2, 1, 0]) * _CODE_BITS & (2**_CODE_BITS - 1)) - 2 ** (_CODE_BITS - 1)
     starts_stack = np.append(True, (np.diff(places[:, :2], axis=0) != 0).any(axis=1))
     block = keys >> 3 * BLOCK_BITS
-    # Float32 positions are taken from the middle cell's block, where a stray point cannot drag it.
-    corner = places[block[len(block) // 2]]
     rows = aligned(len(keys), WIDTH, zeros=True)
     _fill_cells(keys, owner, within, channels, (places - corner) * BLOCK, rows)
     stack_of_block = np.cumsum(starts_stack, dtype=np.int32) - 1
-    return Cells(Level(rows, keys, stack_of_block[block]), owner, corner)
+    return Level(rows, keys, stack_of_block[block]), owner
 
 
 def coarsen(level: Level) -> tuple[Level, np.ndarray]:

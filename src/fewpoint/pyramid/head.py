@@ -46,7 +46,7 @@ def draw_sample(lessons: Iterable[tuple[Description, np.ndarray]], classes: int,
     kept: list[np.ndarray] = []
     totals = np.zeros(classes + 1)
     for number, (description, labels) in enumerate(lessons):
-        every = np.arange(len(description.places)) if description.inside is None else description.inside
+        every = description.cells()
         cell_keys, marked = _keys(description.places, seed + number), np.flatnonzero(labels >= 0)
         pairs = np.unique(description.owner[marked].astype(np.int64) * classes + labels[marked])
         drawn = every[cell_keys[every] < 2 * quotas[-1] / len(every)]

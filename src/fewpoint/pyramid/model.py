@@ -1,24 +1,23 @@
 """The pyramid as a method: calibrate, describe, fit a head, score and smooth."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fewpoint import parallel
 from fewpoint.memory import Memory
 from fewpoint.method import Beliefs, Lesson, Piece, prefixed, section, shared_sources
-from fewpoint.pyramid import channels, smoothing
+from fewpoint.pyramid import smoothing
 from fewpoint.pyramid.calibration import Calibration, calibrate
 from fewpoint.pyramid.config import PyramidConfig
-from fewpoint.pyramid.description import Description, describe
+from fewpoint.pyramid.description import Description, Part, describe
 from fewpoint.pyramid.emphasis import emphasis
 from fewpoint.pyramid.fingerprint import fingerprint
-from fewpoint.pyramid.grid import BLOCK, Grid
+from fewpoint.pyramid.grid import Grid
 from fewpoint.pyramid.head import Head, Sample, draw_sample, fit_head
 from fewpoint.pyramid.waves import Scaling, Waves, score_cells
-from fewpoint.tiles import Lattice
-
-HALO_BLOCKS = 1  # what lies further off reaches only the coarsest terrain planes, and fades on the way down
+from fewpoint.sources import USUAL
 
 
 class Pyramid:
@@ -26,7 +25,7 @@ class Pyramid:
 
     def __init__(self, config: PyramidConfig, seed: int, use: Sequence[str], memory: Memory) -> None:
         self.config, self.seed, self.memory = config, seed, memory
-        self.sources = tuple(dict.fromkeys([*channels.SOURCES, *use]))
+        self.sources = tuple(dict.fromkeys([*USUAL, *use]))
 
     def calibrate(self, examples: Sequence[Piece]) -> None:
         sources, clouds = shared_sources(examples), [piece.cloud for piece in examples]
@@ -40,9 +39,16 @@ class Pyramid:
         self.head(self.sources)
 
     def believe(self, piece: Piece) -> Beliefs:
-        description = self.describe(piece)
-        scores = score_cells(description, self.scaling, *self.head(piece.sources))
-        return Beliefs(smoothing.probabilities(scores, description.graph, self.config.smoothing), description.owner)
+        description, head = self.describe(piece), self.head(piece.sources)
+        probabilities = np.zeros((len(description.places), len(head.bias)), np.float32)
+
+        def fill(cells: slice, make: Callable[[], Part]) -> None:
+            part = make()
+            scores = smoothing.probabilities(score_cells(part, self.scaling, *head), part.graph, self.config.smoothing)
+            probabilities[cells] = scores[:, : len(head.bias)]
+
+        parallel.each(lambda each: fill(*each), description.parts)
+        return Beliefs(probabilities, description.owner)
 
     def describe(self, piece: Piece) -> Description:
         piece = piece._replace(sources=tuple(source for source in self.sources if source in piece.sources))
@@ -78,4 +84,4 @@ class Pyramid:
 
     def _adopt(self, calibration: Calibration) -> None:
         self.calibration, self.sources = calibration, calibration.sources
-        self.lattice = Lattice(calibration.grid.origin[:2], BLOCK * calibration.grid.voxel, HALO_BLOCKS)
+        self.lattice = calibration.grid.lattice

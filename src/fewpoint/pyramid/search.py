@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fewpoint import parallel
 from fewpoint.ops.simd import (
     WIDTH,
     Lanes,
@@ -28,6 +29,7 @@ from fewpoint.ops.simd import (
 
 K = WIDTH
 _TAGS = 2047
+_LEAVES_A_JOB = 512
 
 
 class Neighbours(NamedTuple):
@@ -35,6 +37,10 @@ class Neighbours(NamedTuple):
 
     points: np.ndarray  # n x 16
     squared: np.ndarray  # distances, to a part in 4,000; the reach where no point was found
+
+    @classmethod
+    def empty(cls, count: int) -> "Neighbours":
+        return cls(np.empty((count, K), np.int32), aligned(count, K))
 
 
 class Tree(NamedTuple):
@@ -61,11 +67,15 @@ class Tree(NamedTuple):
         _fill(points, dimensions, *tree)
         return tree
 
-    def search(self, reach: float, leaves: slice = slice(None)) -> Neighbours:
+    def jobs(self, points: slice) -> list[slice]:
+        """Runs of leaves that hold these points, which are whole stacks."""
+        first, last = np.searchsorted(self.starts, np.array([points.start, points.stop], np.int32)).tolist()
+        return [slice(first + span.start, first + span.stop) for span in parallel.spans(last - first, _LEAVES_A_JOB)]
+
+    def search(self, reach: float, leaves: slice, found: Neighbours | None = None) -> Neighbours:
         """For the points of those leaves, in order."""
         chosen = np.arange(*leaves.indices(len(self.axes)))
-        count = (self.starts[chosen + 1] - self.starts[chosen]).sum()
-        found = Neighbours(np.empty((count, K), np.int32), aligned(count, K))
+        found = found or Neighbours.empty((self.starts[chosen + 1] - self.starts[chosen]).sum())
         square = aligned(WIDTH, WIDTH)
         scratch = square, square.view(np.int32), np.empty(_TAGS + 1, np.int32), np.empty(256, np.int64)
         _search(*self, chosen, np.float32(reach**2), *scratch, *found)

@@ -83,10 +83,12 @@ def _weigh_edges(
     for one in range(first, last):
         for rank in range(EDGES):
             other = neighbours[one, rank]
+            if not first <= other < last or other == one:
+                continue
             mutual = False
             for back in range(EDGES):
                 mutual |= neighbours[other, back] == one
-            if not first <= other < last or other == one or (mutual and other < one):
+            if mutual and other < one:
                 continue
             turn = step_one = step_other = length = look = np.float32(0)
             for axis in range(3):

@@ -38,7 +38,7 @@ Vector = tuple[Lanes, Lanes, Lanes]
 def describe_shapes(
     rows: np.ndarray, first: int, found: Neighbours, size: float, out: np.ndarray, normals: np.ndarray, near: np.ndarray
 ) -> None:
-    """For the cells from `first` on, fill `out`, `near`, and `normals` unless it is empty. Cells are `size` wide."""
+    """Fill the first rows of `out`, `near` and, unless it is empty, `normals`, for the cells from `first` on."""
     _describe(rows, first, *found, np.float32(1 / size), aligned(5, WIDTH, WIDTH, zeros=True), out, normals, near)
 
 
@@ -182,12 +182,13 @@ def _describe(
             store(squares, (2, lane, 0), crosses * share)
         shapes_from_moments(squares, scale)
         for lane in range(count):
-            cell = first + start + lane
-            store(out, (cell, 0), load(squares, (3, lane, 0)))
+            row = start + lane
+            store(out, (row, 0), load(squares, (3, lane, 0)))
             for channel in range(_LOOKS):
-                out[cell, _LOOK_AT + channel] = squares[3, lane, _LOOK_AT + channel] + rows[cell, CHANNELS_AT + channel]
+                own_look = rows[first + row, CHANNELS_AT + channel]
+                out[row, _LOOK_AT + channel] = squares[3, lane, _LOOK_AT + channel] + own_look
             for rank in range(NEAR):
-                near[cell, rank] = index[start + lane, rank]
+                near[row, rank] = index[row, rank]
             if len(normals):
                 for axis in range(3):
-                    normals[cell, axis] = squares[4, axis, lane]
+                    normals[row, axis] = squares[4, axis, lane]

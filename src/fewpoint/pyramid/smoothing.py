@@ -29,11 +29,11 @@ class Graph(NamedTuple):
     weights: np.ndarray  # summing to 1
 
 
-def weigh(near: np.ndarray, stacks: np.ndarray, cell_shapes: np.ndarray, heights: np.ndarray) -> Graph:
-    """No edge leaves a stack of blocks, so a tile's scores need nothing from its halo."""
+def weigh(near: np.ndarray, stacks: np.ndarray, first: int, cell_shapes: np.ndarray, heights: np.ndarray) -> Graph:
+    """For the cells from `first` on; `near` is renumbered from there in place. No edge leaves a stack of blocks."""
     graph = Graph(near, np.empty(near.shape, np.float32))
     gains = np.array([1 / _UNLIKE.get(name, np.inf) for name in shapes.COLUMNS], np.float32)
-    _weigh(stacks, cell_shapes, heights[:, 0] / np.float32(_UNLIKE["height"]), gains, *graph)
+    _weigh(stacks, first, cell_shapes, heights[:, 0] / np.float32(_UNLIKE["height"]), gains, *graph)
     return graph
 
 
@@ -50,6 +50,7 @@ def probabilities(scores: np.ndarray, graph: Graph, rounds: int) -> np.ndarray:
 @kernel
 def _weigh(
     stacks: np.ndarray,
+    first: int,
     cell_shapes: np.ndarray,
     heights: np.ndarray,
     gains: np.ndarray,
@@ -60,13 +61,14 @@ def _weigh(
     for cell in range(len(near)):
         own, mass = load(cell_shapes, (cell, 0)), one
         for rank in range(1, NEAR):
-            other = np.uint32(near[cell, rank])
+            linked = stacks[np.uint32(near[cell, rank])] == stacks[first + cell]
+            near[cell, rank] = other = np.uint32(near[cell, rank] - first if linked else cell)
             change = (load(cell_shapes, (other, 0)) - own) * load(gains, 0)
             step = heights[other] - heights[cell]
             unlike = one + total(change * change) + step * step
-            weights[cell, rank] = np.float32(stacks[other] == stacks[cell]) / (unlike * unlike)
+            weights[cell, rank] = np.float32(linked) / (unlike * unlike)
             mass += weights[cell, rank]
-        weights[cell, 0] = one
+        near[cell, 0], weights[cell, 0] = cell, one
         for rank in range(NEAR):
             weights[cell, rank] *= one / mass
 

@@ -5,18 +5,24 @@ points around it, and trusts those least that stand highest above the coarser pl
 passes under what stands on them.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from fewpoint import parallel
 from fewpoint.ops.simd import WIDTH, absolute, aligned, inline, kernel, lane_numbers, load, rough_log2, store, where
 from fewpoint.pyramid.grid import BLOCK_BITS, Level, runs, unique_keys
-from fewpoint.pyramid.search import K, Tree
+from fewpoint.pyramid.search import K, Neighbours, Tree
+from fewpoint.tiles import Box
 
 TOP_LEVEL = 7  # columns are 2^level voxels wide
+_COLUMN_BITS = 2 * (BLOCK_BITS - 1)  # of a finest column's key, after its stack
 _SEARCH_REACH = 2.5  # in column widths
 _WINDOW = 9  # the columns among which the lowest and the highest point are sought
 _MOST_FITS = 6  # a level. Each lets the terrain climb further into a ridge that the coarser planes cut off.
+_MARGIN = 16  # columns around a tile's core that are modelled; the rest count only through coarser levels
+_COLUMNS_A_JOB = 8192
 _FINEST_STEP = 0.4  # heights are linear below this and logarithmic above
 
 # The digit is the level. "open" is the highest of the lowest points nearby; "span" is the height of the column.
@@ -27,29 +33,45 @@ COLUMNS = (
 )
 
 
-class _Columns(NamedTuple):
-    keys: np.ndarray
-    stacks: np.ndarray
-    extremes: np.ndarray  # columns x 5: the lowest point's x, y and z, the highest z, and 1 if it may bear the terrain
+class Footing(NamedTuple):
+    """What the terrain needs of some stacks' level 1 cells."""
+
+    extremes: np.ndarray  # cells x 5: the lowest point's x, y and z, the highest z, and 1 if it may bear the terrain
+    parent: np.ndarray
+    column: np.ndarray
+    keys: np.ndarray  # of the columns
+
+    @classmethod
+    def of(cls, base: np.ndarray, base_parent: np.ndarray, level1: Level, parent: np.ndarray) -> "Footing":
+        keys, extremes = np.empty(len(parent), np.int64), _no_extremes(len(parent))
+        _column_keys(level1.keys, level1.stacks, keys)
+        keys, column = unique_keys(keys, _COLUMN_BITS + int(level1.stacks[-1]).bit_length())
+        _first_extremes(base, base_parent, extremes)
+        return cls(extremes, parent, column, keys.copy())
+
+    def of_columns(self, firm: np.ndarray) -> np.ndarray:
+        """The columns' extremes, given which level 2 cells are no strays."""
+        self.extremes[:, 4], merged = firm[self.parent], _no_extremes(len(self.keys))
+        _merge_extremes(self.extremes, self.column, merged)
+        return merged
 
 
 class Terrain(NamedTuple):
-    column: np.ndarray  # of each level 1 cell
-    extremes: np.ndarray
+    extremes: np.ndarray  # of each column
     planes: np.ndarray  # columns x 3: how far the lowest point is above the terrain, and the terrain's slopes
     surfaces: np.ndarray  # columns x COLUMNS, as z
 
     @classmethod
-    def under(cls, base: Level, parent: np.ndarray, level1: Level, firm: np.ndarray) -> "Terrain":
-        """`firm` marks the level 1 cells that are no strays."""
-        keys = np.empty(len(level1.keys), np.int64)
-        _column_keys(level1.keys, level1.stacks, keys)
-        keys, column = unique_keys(keys, 2 * BLOCK_BITS + int(level1.stacks[-1]).bit_length())
-        finest = _Columns(
-            keys, (keys >> 2 * (BLOCK_BITS - 1)).astype(np.int32), np.full((len(keys), 5), -np.inf, np.float32)
-        )
-        _first_extremes(base.rows, parent, column, firm, finest.extremes)
-        return cls(column, finest.extremes, *_model(finest, 1))
+    def under(
+        cls, footings: Sequence[Footing], firm: Sequence[np.ndarray], core: Box | None
+    ) -> tuple["Terrain", list[np.ndarray]]:
+        """With the column of each footing's cells."""
+        extremes = np.concatenate(parallel.each(lambda n: footings[n].of_columns(firm[n]), range(len(firm))))
+        first_stacks = np.cumsum([0, *((each.keys[-1] >> _COLUMN_BITS) + 1 for each in footings[:-1])]) << _COLUMN_BITS
+        keys = np.concatenate([each.keys + first for each, first in zip(footings, first_stacks, strict=True)])
+        terrain, number = _model(keys, extremes, 1, core)
+        numbers = np.split(number, np.cumsum([len(each.keys) for each in footings[:-1]], dtype=int))
+        return terrain, [own[each.column] for own, each in zip(numbers, footings, strict=True)]
 
     def heights(self, rows: np.ndarray, column: np.ndarray) -> np.ndarray:
         """Cells x COLUMNS."""
@@ -72,29 +94,44 @@ def find_firm(rows: np.ndarray, near: np.ndarray) -> np.ndarray:
     return firm
 
 
-def _model(columns: _Columns, level: int) -> tuple[np.ndarray, np.ndarray]:
-    """A level's planes and surfaces, by way of the coarser levels'."""
-    extremes, size, count = columns.extremes, np.float32(2**level), len(columns.keys)
-    found = Tree.over(extremes, columns.stacks, dimensions=2).search(_SEARCH_REACH * 2**level)
-    planes, surfaces = np.zeros((count, 3), np.float32), aligned(count, WIDTH, zeros=True)
-    weights, scratch = np.empty(K, np.float32), np.empty(count, np.float32)
-    if level == TOP_LEVEL:
-        _seed_planes(extremes, *found, size, weights, planes)
-    else:
-        above, firsts = runs(columns.keys, 2)
-        coarser = _Columns(
-            columns.keys[firsts] >> 2, columns.stacks[firsts], np.full((len(firsts), 5), -np.inf, np.float32)
+def _no_extremes(count: int) -> np.ndarray:
+    return np.full((count, 5), -np.inf, np.float32)
+
+
+def _model(keys: np.ndarray, every: np.ndarray, level: int, core: Box | None) -> tuple[Terrain, np.ndarray]:
+    """A level's terrain, by way of the coarser levels', and the row there of each column near the core."""
+    near = np.ones(len(keys), bool) if core is None else core.grown(_MARGIN * 2**level).holds(every)
+    extremes, size = every.compress(near, axis=0), np.float32(2**level)
+    tree = Tree.over(extremes, (keys[near] >> 2 * (BLOCK_BITS - level)).astype(np.int32), dimensions=2)
+    count = len(extremes)
+    found, planes, scratch = Neighbours.empty(count), np.zeros((count, 3), np.float32), np.empty(count, np.float32)
+
+    def search(leaves: slice) -> None:
+        tree.search(
+            _SEARCH_REACH * 2**level, leaves, Neighbours(*(each[tree.starts[leaves.start] :] for each in found))
         )
-        _merge_extremes(extremes, above, coarser.extremes)
-        coarse_planes, coarse_surfaces = _model(coarser, level + 1)
-        np.take(coarse_surfaces, above, axis=0, out=surfaces, mode="clip")
-        _inherit(extremes, coarser.extremes, coarse_planes, above, planes)
+
+    def fit(span: slice) -> None:
+        _fit_planes(extremes, *found, size, scratch, span.start, span.stop, np.empty(K, np.float32), planes)
+
+    parallel.each(search, tree.jobs(slice(0, count)))
+    if level == TOP_LEVEL:
+        surfaces = aligned(count, WIDTH, zeros=True)
+        _seed_planes(extremes, *found, size, np.empty(K, np.float32), planes)
+    else:
+        above, firsts = runs(keys, 2)
+        _merge_extremes(every, above, merged := _no_extremes(len(firsts)))
+        coarse, number = _model(keys[firsts] >> 2, merged, level + 1, core)
+        above = number[above[near]]
+        surfaces = np.take(coarse.surfaces, above, axis=0, out=aligned(count, WIDTH), mode="clip")
+        _inherit(extremes, coarse.extremes, coarse.planes, above, planes)
         for _ in range(min(2 ** (level - 1), _MOST_FITS)):
-            _fit_planes(extremes, *found, size, scratch, weights, planes)
+            _trust(extremes, planes, size, scratch)
+            parallel.each(fit, parallel.spans(count, _COLUMNS_A_JOB))
     names = (f"{surface}{level}" for surface in ("low", "high", "open", "terrain"))
     lanes = np.array([COLUMNS.index(name) if name in COLUMNS else -1 for name in names])
     _windows(extremes, found.points, planes, lanes, scratch, surfaces)
-    return planes, surfaces
+    return Terrain(extremes, planes, surfaces), np.maximum(np.cumsum(near, dtype=np.int32) - 1, 0)
 
 
 @kernel
@@ -118,19 +155,9 @@ def _offer(extremes: np.ndarray, column: int, x: float, y: float, low: float, hi
 
 
 @kernel
-def _first_extremes(
-    rows: np.ndarray, parent: np.ndarray, column: np.ndarray, firm: np.ndarray, out: np.ndarray
-) -> None:
+def _first_extremes(rows: np.ndarray, parent: np.ndarray, out: np.ndarray) -> None:
     for cell in range(len(rows)):
-        _offer(
-            out,
-            column[parent[cell]],
-            rows[cell, 0],
-            rows[cell, 1],
-            rows[cell, 2],
-            rows[cell, 2],
-            np.float32(firm[parent[cell]]),
-        )
+        _offer(out, parent[cell], rows[cell, 0], rows[cell, 1], rows[cell, 2], rows[cell, 2], np.float32(1))
 
 
 @kernel
@@ -206,19 +233,25 @@ def _inherit(
 
 
 @kernel
+def _trust(extremes: np.ndarray, planes: np.ndarray, size: np.float32, out: np.ndarray) -> None:
+    tolerance = 0.4 + 0.13 * size
+    for column in range(len(extremes)):
+        out[column] = extremes[column, 4] / (1 + (max(planes[column, 0], 0) / tolerance) ** 2) ** 3
+
+
+@kernel
 def _fit_planes(
     extremes: np.ndarray,
     index: np.ndarray,
     squared: np.ndarray,
     size: np.float32,
     trust: np.ndarray,
+    first: int,
+    last: int,
     weights: np.ndarray,
     planes: np.ndarray,
 ) -> None:
-    tolerance = 0.4 + 0.13 * size
-    for column in range(len(extremes)):
-        trust[column] = extremes[column, 4] / (1 + (max(planes[column, 0], 0) / tolerance) ** 2) ** 3
-    for column in range(len(extremes)):
+    for column in range(first, last):
         nearness = 1 - load(squared, (column, 0)) / squared[column, K - 1]
         store(weights, 0, nearness * nearness)
         for rank in range(K):

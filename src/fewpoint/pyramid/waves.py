@@ -6,7 +6,7 @@ import numpy as np
 
 from fewpoint import parallel
 from fewpoint.ops.simd import WIDTH, aligned, kernel, load, maximum, minimum, sin_turns, splat, store, transpose
-from fewpoint.pyramid.description import Description
+from fewpoint.pyramid.description import Part
 
 TERMS = 4
 CLIP = 4.0  # standard deviations
@@ -53,11 +53,9 @@ class Waves(NamedTuple):
         return out[:, : len(scaled)]
 
 
-def score_cells(
-    description: Description, scaling: Scaling, waves: Waves, weights: np.ndarray, bias: np.ndarray
-) -> np.ndarray:
+def score_cells(part: Part, scaling: Scaling, waves: Waves, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
     """Cells x classes, padded with a large negative number: waves(scaling(features)) weights + bias, fused."""
-    count, classes = len(description.places), len(bias)
+    count, classes = len(part.links[0]), len(bias)
     width = classes + -classes % WIDTH
     offsets = np.append(bias, [-1e4] * (width - classes)).astype(np.float32)
     by_class = np.ascontiguousarray(np.pad(weights.T, ((0, -classes % 4), (0, 0))), np.float32)
@@ -66,8 +64,8 @@ def score_cells(
     def work(span: slice) -> None:
         scratch = aligned(2, len(scaling.mean), WIDTH), aligned(_BATCH, 2, WIDTH), aligned(2, width, WIDTH)
         _score(
-            description.tables,
-            description.links,
+            part.tables,
+            part.links,
             span.start,
             span.stop,
             *scaling,

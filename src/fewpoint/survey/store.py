@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fewpoint import files, pieces
-from fewpoint.cloud import COLOUR, Cloud, colour_depth
+from fewpoint.cloud import COLOUR, Cloud
 from fewpoint.errors import blaming
 from fewpoint.method import Piece
-from fewpoint.pyramid import channels
+from fewpoint.sources import USUAL, fields_of, held, present
 from fewpoint.survey import rules
 from fewpoint.tiles import Box, Lattice
 
@@ -60,12 +60,10 @@ def spill(folder: Path, chunks: Iterable[Cloud], lattice: Lattice, sources: Sequ
     for number, cloud in enumerate(chunks):
         if not len(cloud):
             continue
-        names = [name for source in channels.held(cloud, [*sources, LESSON]) for name in channels.fields_of(source)]
+        names = fields_of(*held(cloud, [*sources, LESSON]))
         squares = lattice.squares(cloud.xyz)
-        order = np.argsort(squares.of_point, kind="stable").astype(np.uint32)
-        records = np.empty(
-            len(cloud), [("xyz ", "f8", 3), *((name, cloud[name].dtype) for name in dict.fromkeys(names))]
-        )
+        order = squares.order()
+        records = np.empty(len(cloud), [("xyz ", "f8", 3), *((name, cloud[name].dtype) for name in names)])
         records["xyz "] = cloud.xyz
         for name in names:
             records[name] = cloud[name]
@@ -93,10 +91,9 @@ def spill(folder: Path, chunks: Iterable[Cloud], lattice: Lattice, sources: Sequ
     summary.update(
         {name: np.ravel([each.get(name, [np.nan] * 2) for each in extremes]) for name in (extremes or [{}])[0]}
     )
-    white = 1 if summary.rgb is None else colour_depth(np.nan_to_num(summary.rgb).max())
     reach = np.array(corners) if corners else np.zeros((1, 4, 2))
     bounds = np.ravel([reach[:, 0].min(0), reach[:, 1].max(0), reach[:, 2].min(0), reach[:, 3].max(0)]).tolist()
-    stored = Stored(folder, tuple(channels.present(summary, sources)), white, bounds)
+    stored = Stored(folder, tuple(present(summary, sources)), summary.white(), bounds)
     save_array(folder / _INDEX, np.concatenate(runs))
     with files.writing(folder / "done.json", overwrite=True) as stream:
         stream.write(json.dumps(stored[1:]).encode())
@@ -113,7 +110,7 @@ def gather(parts: Sequence[tuple[Stored, np.ndarray]], core: Box, labelled: bool
     """A tile from some runs of each scan, and which of its points are its core. They come in the order of the runs."""
     sources, every = parts[0][0].sources, np.concatenate([runs for _, runs in parts])
     cloud, at = Cloud(np.empty((every[:, 4].sum(), 3))), 0
-    names = [name for source in sources for name in channels.fields_of(source)] + [LESSON] * labelled
+    names = fields_of(*sources) + [LESSON] * labelled
     cloud.update(
         {
             name: np.empty(len(cloud), np.int64 if name == LESSON else np.float32 if name in _BUILT_IN else float)
@@ -134,4 +131,4 @@ def gather(parts: Sequence[tuple[Stored, np.ndarray]], core: Box, labelled: bool
     return Piece(cloud, sources, core), np.repeat(core.holds(every), every[:, 4])
 
 
-_BUILT_IN = {name for names in channels.SOURCES.values() for name in names}
+_BUILT_IN = fields_of(*USUAL)
