@@ -1,6 +1,10 @@
-"""LAZ to LAZ on the town site laid side by side, against laspy's rewrite: `python survey.py WORK MILLIONS...`"""
+"""LAZ to LAZ on sites laid side by side, against laspy's rewrite: `python survey.py WORK LAYOUT MILLIONS...`
+
+LAYOUT is `all`, for the five sites in LAS 1.4, or one site's name, for that site in its own point format.
+"""
 
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import laspy
@@ -18,37 +22,39 @@ with laspy.open(sys.argv[1]) as reader, laspy.open(sys.argv[2], "w", header=read
 """
 
 
-def lay_out(path, millions):
-    las = laspy.read(SHARED / "sites/town/delft_1.laz")
-    copies, x, y = round(millions * 1e6 / len(las)), las.X.copy(), las.Y.copy()
-    across = int(np.ceil(np.sqrt(copies)))
-    with laspy.open(path, "w", header=las.header) as writer:
-        for copy in range(copies):
-            las.X, las.Y = x + copy % across * np.ptp(x), y + copy // across * np.ptp(y)
-            writer.write_points(las.points)
-    return copies * len(las)
+def lay_out(path, scans, millions):
+    """In rows that make a square. Returns the number of points."""
+    header = laspy.LasHeader(version=scans[0].header.version, point_format=scans[0].point_format)
+    header.scales, places = [0.001] * 3, [scan.xyz - scan.xyz.min(axis=0) for scan in scans]
+    side = np.sqrt(sum(each.max(axis=0)[:2].prod() for each in places) * millions * 1e6 / sum(map(len, scans)))
+    x = y = top = count = 0
+    with laspy.open(path, "w", header=header) as writer:
+        for scan, xyz in cycle(zip(scans, places, strict=True)):
+            if count >= millions * 1e6:
+                return count
+            x, y = (0, top) if x > side else (x, y)
+            points = laspy.ScaleAwarePointRecord(scan.points.array, header.point_format, header.scales, header.offsets)
+            points.x, points.y, points.z = (xyz + np.array([x, y, 0])).T
+            writer.write_points(points)
+            x, top, count = x + xyz[:, 0].max(), max(top, y + xyz[:, 1].max()), count + len(xyz)
 
 
-def main(work, *sizes):
-    work, example = Path(work), fewpoint.read(SHARED / "sites/town/delft_2.laz")
+def main(work, layout, *sizes):
+    work, paths = Path(work), sorted(SHARED.glob(f"sites/{'*' if layout == 'all' else layout}/*.laz"))
+    scans, example = [laspy.read(path) for path in paths], fewpoint.read(paths[-1])
+    if layout == "all":
+        scans = [laspy.convert(scan, point_format_id=7, file_version="1.4") for scan in scans]
     model = fewpoint.Segmenter().fit(example, demo.dabs(example.xyz, np.minimum(example.labels, 6), 5))
-    model.save(work / "town.fewpoint", overwrite=True)
+    model.save(work / "site.fewpoint", overwrite=True)
     heading("points", "laspy, s", "fewpoint, s", "ratio", "ns a point", "peak MB")
     for millions in sizes:
-        scan, out = work / f"{millions}.laz", work / "out.laz"
-        points = lay_out(scan, float(millions))
+        scan, out = work / f"{layout}-{millions}.laz", work / "out.laz"
+        points = lay_out(scan, scans, float(millions))
         floor = measure_process([sys.executable, "-c", REWRITE, scan, out])[0]
-        took, peak = measure_process(
-            [*FEWPOINT, "segment", scan, "--model", work / "town.fewpoint", "--relabel", "--overwrite", "-o", out]
-        )
-        row(
-            f"{points:,}",
-            f"{floor:.1f}",
-            f"{took:.1f}",
-            f"{took / floor:.1f}",
-            f"{1e9 * took / points:.0f}",
-            f"{peak:.0f}",
-        )
+        options = "--model", work / "site.fewpoint", "--relabel", "--overwrite", "-o", out
+        took, peak = measure_process([*FEWPOINT, "segment", scan, *options])
+        figures = f"{floor:.1f}", f"{took:.1f}", f"{took / floor:.1f}", f"{1e9 * took / points:.0f}", f"{peak:.0f}"
+        row(f"{points:,}", *figures)
 
 
 if __name__ == "__main__":

@@ -88,6 +88,12 @@ class Cloud:
         known = np.isfinite(self.xyz)
         return np.ones(len(self), bool) if known.all() else np.logical_and.reduce(known, axis=1)
 
+    def bounds(self) -> np.ndarray | None:
+        """2 x 3: the least and the greatest x, y and z, if any point has a position."""
+        finite = self.finite()
+        axes = (self.xyz if finite.all() else self.xyz[finite]).T  # NumPy reduces single columns far faster
+        return np.array([[axis.min() for axis in axes], [axis.max() for axis in axes]]) if axes.size else None
+
     def update(self, fields: Mapping[str, ArrayLike]) -> None:
         """Add or replace fields, in place."""
         for name, values in fields.items():

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -76,7 +76,7 @@ def threads(count: int | None = None) -> Iterator[None]:
         _threads.reset(token)
 
 
-def imap(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def imap(function: Callable[[Item], Result], items: Iterable[Item], ahead: int | None = None) -> Iterator[Result]:
     """Like `map`, on the pool, in order, and only a few items ahead of the consumer."""
     count = thread_count()
     with _serial_blas:
@@ -87,13 +87,12 @@ def imap(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[
         try:
             for item in items:
                 pending.append(_pool(count).submit(function, item))
-                if len(pending) > 2 * count:
+                if len(pending) > (ahead or 2 * count):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:
-            for future in pending:
-                future.cancel()
+            wait([future for future in pending if not future.cancel()])  # so that none outlives a failure's clean-up
 
 
 def together(*jobs: Callable[[], Any]) -> list[Any]:
@@ -103,6 +102,11 @@ def together(*jobs: Callable[[], Any]) -> list[Any]:
 def spans(count: int, size: int) -> list[slice]:
     """Shares of some work. They do not depend on the number of threads, so neither do the results."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def by_span(work: Callable[[slice], Result], count: int) -> list[Result]:
+    """For passes of NumPy over many points, in runs that stay in the cache."""
+    return each(work, spans(count, 1 << 16))
 
 
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -19,6 +19,7 @@ from fewpoint.pyramid.layers import LEVELS, Layers, build_layers, own_fields
 from fewpoint.pyramid.search import Tree
 
 _REACH = 6  # of a cell's neighbourhood, in its own widths
+_CELLS_A_JOB = 16_384
 
 
 class Part(NamedTuple):
@@ -128,11 +129,21 @@ class _Outline:
 
     def _blend(self, level: int, cells: slice, near_above: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
         """The context of the level above, brought down to these cells, after any table of their own."""
-        (rows, _, parent), above = self.layers[level], self.layers[level + 1].rows
-        wider = aligned(len(rows[cells]), WIDTH * (own is not None) + self.context.shape[1])
-        if own is not None:
-            wider[:, :WIDTH] = own
-        shapes.interpolate(rows[cells], parent[cells], above, near_above, 2.0 ** (level + 1), self.context, wider)
+        rows, parent, above = (
+            self.layers[level].rows[cells],
+            self.layers[level].parent[cells],
+            self.layers[level + 1].rows,
+        )
+        wider = aligned(len(rows), WIDTH * (own is not None) + self.context.shape[1])
+
+        def fill(span: slice) -> None:
+            if own is not None:
+                wider[span, :WIDTH] = own[span]
+            shapes.interpolate(
+                rows[span], parent[span], above, near_above, 2.0 ** (level + 1), self.context, wider[span]
+            )
+
+        parallel.each(fill, parallel.spans(len(rows), _CELLS_A_JOB))
         return wider
 
     def _shape(self, spans: dict[int, slice]) -> dict[int, _Shaped]:

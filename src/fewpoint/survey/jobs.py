@@ -20,6 +20,7 @@ from fewpoint.tiles import Box
 
 CONFIDENCE = "confidence"
 _ANSWER = np.dtype([("class", "u1"), ("confidence", "f4")])
+_PACKED = f"V{_ANSWER.itemsize}"  # NumPy copies records field by field, and plain bytes at once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,13 +104,12 @@ def write_scan(
 
     def answers(chunk: int) -> np.ndarray:
         parts = [
-            np.load(tiles / f"{tile}.npy", mmap_mode="r")[first : first + n].copy()
+            np.load(tiles / f"{tile}.npy", mmap_mode="r")[first : first + n].view(_PACKED).copy()
             for n, tile, first in runs[runs[:, 2] == chunk, 4:].tolist()
         ]
-        ordered = np.empty(sum(map(len, parts)), _ANSWER)
-        if parts:
-            ordered[np.load(stored.folder / f"{chunk}.order.npy")] = np.concatenate(parts)
-        return ordered
+        if not parts:
+            return np.empty(0, _ANSWER)
+        return np.concatenate(parts).take(np.load(stored.folder / f"{chunk}.ranks.npy")).view(_ANSWER)
 
     def labelled() -> Iterator[Cloud]:
         for chunk, cloud in enumerate(formats.chunks(scan.path)):
@@ -121,7 +121,7 @@ def write_scan(
                 usable & wanted(cloud, labels, model.classes_.tolist(), options),
                 usable.astype(np.float32),
             )
-            given = answers(chunk)[fill[usable]]
+            given = answers(chunk).compress(fill[usable])
             labels[fill], confidence[fill] = model.classes_[given["class"]], given["confidence"]
             counts.update(rules.count_codes(labels[fill]))
             totals.update(

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fewpoint import files, pieces
+from fewpoint import files, parallel, pieces
 from fewpoint.cloud import COLOUR, Cloud
 from fewpoint.errors import blaming
 from fewpoint.method import Piece
@@ -17,11 +18,12 @@ from fewpoint.survey import rules
 from fewpoint.tiles import Box, Lattice
 
 LESSON = "fewpoint lesson"  # the field that carries an example's labels
+_CHUNKS_AHEAD = 2
 _INDEX = "index.npy"
 
 
 class Stored(NamedTuple):
-    """One scan. Chunk i is i.npy, and i.order.npy says where its points were in the file's chunk."""
+    """One scan. Chunk i is i.npy, and i.ranks.npy says where there each point of the file's chunk went."""
 
     folder: Path
     sources: tuple[str, ...]  # that vary over the whole scan
@@ -56,36 +58,11 @@ def spill(folder: Path, chunks: Iterable[Cloud], lattice: Lattice, sources: Sequ
     """`chunks` are in working units, with only finite positions."""
     with blaming(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    runs, corners, extremes = [np.empty((0, 5), np.int64)], [], []
-    for number, cloud in enumerate(chunks):
-        if not len(cloud):
-            continue
-        names = fields_of(*held(cloud, [*sources, LESSON]))
-        squares = lattice.squares(cloud.xyz)
-        order = squares.order()
-        records = np.empty(len(cloud), [("xyz ", "f8", 3), *((name, cloud[name].dtype) for name in names)])
-        records["xyz "] = cloud.xyz
-        for name in names:
-            records[name] = cloud[name]
-        save_array(folder / f"{number}.npy", np.take(records, order))
-        save_array(folder / f"{number}.order.npy", order)
-        runs.append(
-            np.c_[
-                squares.places,
-                np.full(len(squares.counts), number),
-                np.cumsum(squares.counts) - squares.counts,
-                squares.counts,
-            ]
-        )
-        x, y = cloud.xyz[:, 0], cloud.xyz[:, 1]
-        corners.append(
-            [
-                [x.min(), y.min()],
-                [x.max(), y.max()],
-                *np.percentile(cloud.xyz[:: len(x) // 5000 + 1, :2], [0.5, 99.5], axis=0),
-            ]
-        )
-        extremes.append({name: [np.fmin.reduce(cloud[name]), np.fmax.reduce(cloud[name])] for name in names})
+    numbered = ((number, cloud) for number, cloud in enumerate(chunks) if len(cloud))
+    spilled = list(
+        parallel.imap(lambda each: _spill_chunk(folder, *each, lattice, sources), numbered, ahead=_CHUNKS_AHEAD)
+    )
+    runs, corners, extremes = ([each[part] for each in spilled] for part in range(3))
     # Each chunk's least and greatest values stand in for the scan.
     summary = Cloud(np.zeros((2 * len(extremes), 3)))
     summary.update(
@@ -94,10 +71,33 @@ def spill(folder: Path, chunks: Iterable[Cloud], lattice: Lattice, sources: Sequ
     reach = np.array(corners) if corners else np.zeros((1, 4, 2))
     bounds = np.ravel([reach[:, 0].min(0), reach[:, 1].max(0), reach[:, 2].min(0), reach[:, 3].max(0)]).tolist()
     stored = Stored(folder, tuple(present(summary, sources)), summary.white(), bounds)
-    save_array(folder / _INDEX, np.concatenate(runs))
+    save_array(folder / _INDEX, np.concatenate([np.empty((0, 5), np.int64), *runs]))
     with files.writing(folder / "done.json", overwrite=True) as stream:
         stream.write(json.dumps(stored[1:]).encode())
     return stored
+
+
+def _spill_chunk(
+    folder: Path, number: int, cloud: Cloud, lattice: Lattice, sources: Sequence[str]
+) -> tuple[Any, Any, Any]:
+    """Returns its runs; its corners, with and without strays; and each field's least and greatest value."""
+    names, squares = fields_of(*held(cloud, [*sources, LESSON])), lattice.squares(cloud.xyz)
+    order, ranks = squares.order(), np.empty(len(cloud), np.uint32)
+    ranks[order] = np.arange(len(cloud), dtype=np.uint32)
+    # One record of whole columns, so that each can be read without the rest.
+    columns = {"xyz ": cloud.xyz} | {name: cloud[name] for name in names}
+    record = np.empty(1, [(name, values.dtype, values.shape) for name, values in columns.items()])
+    for name, values in columns.items():
+        values.take(order, axis=0, out=record[name][0], mode="clip")
+    save_array(folder / f"{number}.npy", record)
+    save_array(folder / f"{number}.ranks.npy", ranks)
+    starts, (x, y) = np.cumsum(squares.counts) - squares.counts, cloud.xyz.T[:2]
+    inner = np.percentile(cloud.xyz[:: len(x) // 5000 + 1, :2], [0.5, 99.5], axis=0)
+    return (
+        np.c_[squares.places, np.full(len(starts), number), starts, squares.counts],
+        [[x.min(), y.min()], [x.max(), y.max()], *inner],
+        {name: [np.fmin.reduce(cloud[name]), np.fmax.reduce(cloud[name])] for name in names},
+    )
 
 
 def squares_of(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,7 +109,7 @@ def squares_of(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def gather(parts: Sequence[tuple[Stored, np.ndarray]], core: Box, labelled: bool = False) -> tuple[Piece, np.ndarray]:
     """A tile from some runs of each scan, and which of its points are its core. They come in the order of the runs."""
     sources, every = parts[0][0].sources, np.concatenate([runs for _, runs in parts])
-    cloud, at = Cloud(np.empty((every[:, 4].sum(), 3))), 0
+    cloud = Cloud(np.empty((every[:, 4].sum(), 3)))
     names = fields_of(*sources) + [LESSON] * labelled
     cloud.update(
         {
@@ -117,17 +117,21 @@ def gather(parts: Sequence[tuple[Stored, np.ndarray]], core: Box, labelled: bool
             for name in names
         }
     )
-    for stored, runs in parts:
-        for chunk in np.unique(runs[:, 2]).tolist():
-            records = np.load(stored.folder / f"{chunk}.npy", mmap_mode="r")
-            for start, count in runs[runs[:, 2] == chunk, 3:].tolist():
-                rows, span = np.asarray(records[start : start + count]), slice(at, at := at + count)
-                cloud.xyz[span] = rows["xyz "]
-                for name, values in cloud.fields.items():
-                    # A dark tile must not be taken for one with fewer bits.
-                    values[span] = (
-                        rows[name].astype(np.float32) / np.float32(stored.white) if name in COLOUR else rows[name]
-                    )
+    owners = [stored for stored, runs in parts for _ in runs]
+    places = np.cumsum(every[:, 4]) - every[:, 4]
+
+    def read(runs: np.ndarray) -> None:
+        stored = owners[runs[0]]
+        record = np.load(stored.folder / f"{every[runs[0], 2]}.npy", mmap_mode="r")
+        for name, out in {"xyz ": cloud.xyz, **cloud.fields}.items():
+            # A dark tile must not be taken for one with fewer bits.
+            column, white = np.asarray(record[name][0]), np.float32(stored.white)
+            for at, (start, count) in zip(places[runs].tolist(), every[runs, 3:].tolist(), strict=True):
+                values = column[start : start + count]
+                out[at : at + count] = values.astype(np.float32) / white if name in COLOUR else values
+
+    by_chunk = groupby(range(len(every)), lambda run: (owners[run].folder, every[run, 2]))
+    parallel.each(read, [np.array(list(runs)) for _, runs in by_chunk])
     return Piece(cloud, sources, core), np.repeat(core.holds(every), every[:, 4])
 
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 import laspy
 import numpy as np
 
-from fewpoint.cloud import COLOUR, LABELS, Cloud, colour_depth
+from fewpoint import parallel
+from fewpoint.cloud import COLOUR, LABELS, Cloud
 from fewpoint.errors import InputError, warn
 from fewpoint.formats.las.envelope import EXTRA_BYTES, Envelope, LasSource, Record, read_envelope
 
@@ -34,8 +35,14 @@ class Packer:
         self.envelope = self._with_extras(envelope, first)
 
     def pack(self, cloud: Cloud) -> np.ndarray:
+        points = np.zeros(len(cloud), self.envelope.header.point_format.dtype())
+        if any(parallel.by_span(lambda span: self._pack(cloud.select(span), points[span]), len(cloud))):
+            warn("LAS has no way to store a point without a position, so those are put at the offset and withheld")
+        return points
+
+    def _pack(self, cloud: Cloud, points: np.ndarray) -> bool:
+        """Returns whether a point had no position."""
         header = self.envelope.header
-        points = np.zeros(len(cloud), header.point_format.dtype())
         if self.native:
             before = cloud.source.points
             _as_bytes(points)[:, : before.itemsize] = _as_bytes(np.ascontiguousarray(before))
@@ -60,9 +67,8 @@ class Packer:
                     else values.astype(np.uint8)
                 )
         if lost.any():
-            warn("LAS has no way to store a point without a position, so those are put at the offset and withheld")
             record["withheld"] = np.asarray(record["withheld"]) | lost
-        return points
+        return bool(lost.any())
 
     def _pack_positions(self, cloud: Cloud, lost: np.ndarray, points: np.ndarray) -> None:
         header = self.envelope.header
@@ -119,11 +125,12 @@ def _fresh_envelope(first: Cloud) -> Envelope:
     header = laspy.LasHeader(version="1.4", point_format=7 if all(band in first for band in COLOUR) else 6)
     header.generating_software = "fewpoint"
     header.global_encoding.wkt = True  # which these point formats require
-    xyz = first.xyz[first.finite()]
-    if len(xyz):
-        header.offsets = np.rint((xyz.min(axis=0) + xyz.max(axis=0)) / 2)
+    if (corners := first.bounds()) is not None:
+        header.offsets = np.rint(corners.mean(axis=0))
         # The finest power of ten that leaves room for a hundred times these points' reach.
-        header.scales = np.full(3, 10 ** np.ceil(np.log10(max(np.abs(xyz - header.offsets).max(), 1) * 100 / 2**31)))
+        header.scales = np.full(
+            3, 10 ** np.ceil(np.log10(max(np.abs(corners - header.offsets).max(), 1) * 100 / 2**31))
+        )
     with io.BytesIO() as stream:
         header.write_to(stream)
         return read_envelope(stream)
@@ -134,8 +141,7 @@ def _descriptor(name: str, data_type: int, options: int) -> bytes:
 
 
 def _colour_gain(cloud: Cloud) -> float:
-    rgb = cloud.rgb
-    return 1 if rgb is None else 65535 / colour_depth(np.nan_to_num(rgb).max())
+    return 65535 / cloud.white() if all(band in cloud for band in COLOUR) else 1
 
 
 def _fits(dimension: laspy.DimensionInfo, values: np.ndarray) -> bool:

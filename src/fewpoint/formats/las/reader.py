@@ -10,6 +10,7 @@ import laspy
 import lazrs
 import numpy as np
 
+from fewpoint import parallel
 from fewpoint.cloud import Cloud
 from fewpoint.errors import InputError
 from fewpoint.formats.las import crs
@@ -32,12 +33,20 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
 
 def as_cloud(envelope: Envelope, points: np.ndarray) -> Cloud:
     header = envelope.header
-    xyz = np.empty((len(points), 3))
-    for axis, name in enumerate("XYZ"):
-        xyz[:, axis] = points[name] * header.scales[axis] + header.offsets[axis]
-    record = laspy.ScaleAwarePointRecord(points, header.point_format, header.scales, header.offsets)
-    cloud = Cloud(xyz)
-    cloud.update({name: np.asarray(record[name]) for name in list(header.point_format.dimension_names)[3:]})
+    point_format, cloud = header.point_format, Cloud(np.empty((len(points), 3)))
+    packed = laspy.point.dims.get_sub_fields_dict(point_format.id)
+    record = laspy.ScaleAwarePointRecord(points, point_format, header.scales, header.offsets)
+    for name in list(point_format.dimension_names)[3:]:
+        cloud.fields[name] = np.empty(len(points), np.uint8) if name in packed else np.asarray(record[name])
+
+    def unpack(span: slice) -> None:
+        for axis, name in enumerate("XYZ"):
+            np.add(points[name][span] * header.scales[axis], header.offsets[axis], out=cloud.xyz[span, axis])
+        bytes_of = {byte: points[byte][span].copy() for byte in {byte for byte, _ in packed.values()}}
+        for name, (byte, bits) in packed.items():
+            np.floor_divide(bytes_of[byte] & bits.mask, bits.mask & -bits.mask, out=cloud.fields[name][span])
+
+    parallel.by_span(unpack, len(points))
     cloud.source, cloud.frame = (
         LasSource(envelope, points),
         crs.read_frame(envelope.data(crs.WKT), envelope.data(crs.GEO_KEYS)),

@@ -11,6 +11,7 @@ import laspy
 import lazrs
 import numpy as np
 
+from fewpoint import parallel
 from fewpoint.cloud import Cloud
 from fewpoint.errors import warn
 from fewpoint.formats.las.envelope import (
@@ -112,12 +113,15 @@ class _Tally:
         self.extremes: list[list[int]] = []
 
     def add(self, points: np.ndarray) -> None:
-        if len(points):
-            self.count += len(points)
-            self.returns += np.bincount(
-                points["bit_fields"] & (15 if self.header.point_format.id > 5 else 7), minlength=16
-            )
-            self.extremes += [[points[axis].min() for axis in "XYZ"], [points[axis].max() for axis in "XYZ"]]
+        def measure(span: slice) -> tuple[np.ndarray, list[list[int]]]:
+            numbers = points["bit_fields"][span] & (15 if self.header.point_format.id > 5 else 7)
+            axes = np.array([points[axis][span] for axis in "XYZ"])
+            return np.bincount(numbers, minlength=16), [axes.min(axis=1), axes.max(axis=1)]
+
+        self.count += len(points)
+        for returns, extremes in parallel.by_span(measure, len(points)):
+            self.returns += returns
+            self.extremes += extremes
 
     def stamp(self, head: bytearray) -> None:
         corners = np.array(self.extremes or [[0, 0, 0]]) * self.header.scales + self.header.offsets
