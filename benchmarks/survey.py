@@ -1,6 +1,6 @@
 """LAZ to LAZ on sites laid side by side, against laspy's rewrite: `python survey.py WORK LAYOUT MILLIONS...`
 
-LAYOUT is `all`, for the five sites in LAS 1.4, or one site's name, for that site in its own point format.
+LAYOUT is `all` or one site's name. Where the files' point formats differ, all become format 7.
 """
 
 import sys
@@ -31,18 +31,19 @@ def lay_out(path, scans, millions):
     with laspy.open(path, "w", header=header) as writer:
         for scan, xyz in cycle(zip(scans, places, strict=True)):
             if count >= millions * 1e6:
-                return count
+                break
             x, y = (0, top) if x > side else (x, y)
             points = laspy.ScaleAwarePointRecord(scan.points.array, header.point_format, header.scales, header.offsets)
             points.x, points.y, points.z = (xyz + np.array([x, y, 0])).T
             writer.write_points(points)
             x, top, count = x + xyz[:, 0].max(), max(top, y + xyz[:, 1].max()), count + len(xyz)
+    return count
 
 
 def main(work, layout, *sizes):
     work, paths = Path(work), sorted(SHARED.glob(f"sites/{'*' if layout == 'all' else layout}/*.laz"))
     scans, example = [laspy.read(path) for path in paths], fewpoint.read(paths[-1])
-    if layout == "all":
+    if len({scan.point_format.id for scan in scans}) > 1:
         scans = [laspy.convert(scan, point_format_id=7, file_version="1.4") for scan in scans]
     model = fewpoint.Segmenter().fit(example, demo.dabs(example.xyz, np.minimum(example.labels, 6), 5))
     model.save(work / "site.fewpoint", overwrite=True)

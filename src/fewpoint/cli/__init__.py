@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Commands import what they need when they run, so `--help` is instant."""
 
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -45,6 +46,8 @@ for _command in (
 def main() -> None:
     # As an exception, a request to stop lets half-written files be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # Importing Numba makes a great many objects and no garbage. Searching them takes a fifth of a short run.
+    gc.set_threshold(50_000)
     try:
         with terminal.reporting():
             app(prog_name="fewpoint")
@@ -54,3 +57,5 @@ def main() -> None:
     except MemoryError:
         terminal.say("error: this machine has too little memory for that job")
         sys.exit(1)
+    finally:
+        gc.freeze()  # spares the search at exit

@@ -3,7 +3,7 @@
 The work is dealt out in shares of whole stacks, each small enough to stay in the processor's cache.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from fewpoint.pyramid.terrain import Footing
 from fewpoint.tiles import Box
 
 LEVELS = 6
+_FINE = 2  # the levels that hold most of the cells
 _MARGIN = 16  # voxels around a tile's core that the two finest levels can reach
 _SHARE_POINTS = 65_536
 
@@ -40,8 +41,8 @@ class Layers(NamedTuple):
     fields: list[np.ndarray]  # the base cells' means of the user's own fields, sixteen to a table
     owner: np.ndarray  # each point's base cell
     starts: np.ndarray  # each share's first cell in each layer, and the ends
-    in_core: np.ndarray  # for each share
     footings: list[Footing]
+    in_core: np.ndarray  # for each share
     core: Box | None  # in the rows' voxels
 
 
@@ -76,9 +77,8 @@ def build_layers(piece: Piece, calibration: Calibration) -> Layers:
         near = None if core is None or inside[firsts[number]] else core.grown(_MARGIN)
         return _share(cloud.select(points[number]), piece.sources, white, calibration, corner, near)
 
-    shares = parallel.each(build, range(len(points)))
-    footings = [share.footing for share in shares]
-    return Layers(*_joined(shares, points), inside[firsts], footings, core)
+    shares = zip(parallel.imap(build, range(len(points))), points, strict=True)
+    return Layers(*_joined(shares, len(cloud), len(own_fields(calibration.sources))), inside[firsts], core)
 
 
 def _share(
@@ -110,25 +110,32 @@ def _share(
 
 
 def _joined(
-    shares: list[_Share], points: list[np.ndarray]
-) -> tuple[list[Layer], list[np.ndarray], np.ndarray, np.ndarray]:
-    """Empties `shares` as it goes, so that no cell is held twice."""
-    starts = np.cumsum([[0] * LEVELS, *([len(layer.rows) for layer in share.layers] for share in shares)], axis=0)
-    first_stacks = np.cumsum([0, *(share.layers[-1].stacks[-1] + 1 for share in shares)], dtype=np.int32)
-    layers = [Layer(aligned(n, WIDTH), np.empty(n, np.int32), np.empty(n, np.int32)) for n in starts[-1]]
-    fields = [aligned(starts[-1, 0], WIDTH) for _ in range(max(len(share.fields) for share in shares))]
-    owner, waiting = np.zeros(sum(map(len, points)), np.int32), dict(enumerate(shares))
-    shares.clear()
-
-    def place(number: int) -> None:
-        share, (firsts, lasts) = waiting.pop(number), starts[number : number + 2].tolist()
-        for whole, part, first, last, above in zip(layers, share.layers, firsts, lasts, [*firsts[1:], 0], strict=True):
-            whole.rows[first:last] = part.rows
-            whole.stacks[first:last], whole.parent[first:last] = part.stacks + first_stacks[number], part.parent + above
+    shares: Iterable[tuple[_Share, np.ndarray]], count: int, field_tables: int
+) -> tuple[list[Layer], list[np.ndarray], np.ndarray, np.ndarray, list[Footing]]:
+    """From each share and its points. The large arrays are filled as they come, so no fine cell is held twice."""
+    # There are never more cells than points, and room that is not written to takes no memory.
+    rows, fields = ([aligned(count, WIDTH) for _ in range(tables)] for tables in (_FINE, field_tables))
+    owner, starts, stacks, footings = np.zeros(count, np.int32), [np.zeros(LEVELS, int)], 0, []
+    parts: list[list[Layer]] = []
+    for share, points in shares:
+        firsts = starts[-1].tolist()
+        starts.append(starts[-1] + [len(layer.rows) for layer in share.layers])
+        parts.append([])
+        for level, (layer, above) in enumerate(zip(share.layers, [*firsts[1:], 0], strict=True)):
+            if level < _FINE:
+                rows[level][firsts[level] : starts[-1][level]] = layer.rows
+            parts[-1].append(
+                Layer(layer.rows if level >= _FINE else rows[level], layer.stacks + stacks, layer.parent + above)
+            )
         if share.owner is not None:
-            owner[points[number]] = share.owner + firsts[0]
+            owner[points] = share.owner + firsts[0]
             for table, means in zip(fields, share.fields, strict=True):
-                table[firsts[0] : lasts[0]] = means
-
-    parallel.each(place, range(len(points)))
-    return layers, fields, owner, starts
+                table[firsts[0] : starts[-1][0]] = means
+        stacks += int(share.layers[-1].stacks[-1]) + 1
+        footings.append(share.footing)
+    layers = []
+    for level, (total, some) in enumerate(zip(starts[-1], zip(*parts, strict=True), strict=True)):
+        all_rows, all_stacks, parents = zip(*some, strict=True)
+        joined = rows[level][:total] if level < _FINE else np.concatenate(all_rows, out=aligned(total, WIDTH))
+        layers.append(Layer(joined, np.concatenate(all_stacks), np.concatenate(parents)))
+    return layers, fields, owner, np.array(starts), footings

@@ -14,7 +14,7 @@ from fewpoint import files, formats, frames, parallel
 from fewpoint.cloud import LABELS, Cloud
 from fewpoint.errors import FileError, blaming
 from fewpoint.segmenter import Segmenter
-from fewpoint.survey import rules, store
+from fewpoint.survey import rereading, rules, store
 from fewpoint.survey.legend import Legend
 from fewpoint.tiles import Box
 
@@ -73,7 +73,7 @@ def spill_scan(job: Job, scan: Scan, folder: Path) -> store.Stored:
     model = job.model
 
     def placed() -> Iterator[Cloud]:
-        for cloud in formats.chunks(scan.path):
+        for cloud in rereading.first(scan.path, folder):
             lean = store.lean(cloud, model.fitted.sources)
             lean.xyz = frames.working_positions(lean.xyz, cloud.frame, model.units, scan.meridian)
             yield lean
@@ -112,7 +112,7 @@ def write_scan(
         return np.concatenate(parts).take(np.load(stored.folder / f"{chunk}.ranks.npy")).view(_ANSWER)
 
     def labelled() -> Iterator[Cloud]:
-        for chunk, cloud in enumerate(formats.chunks(scan.path)):
+        for chunk, cloud in enumerate(rereading.again(scan.path, stored.folder)):
             if stamp_of(scan.path) != scan.stamp:
                 raise FileError(scan.path, "the file changed while it was being labelled")
             with blaming(scan.path):

@@ -1,7 +1,7 @@
 """From a LAS or LAZ file to clouds."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -12,7 +12,7 @@ import numpy as np
 
 from fewpoint import parallel
 from fewpoint.cloud import Cloud
-from fewpoint.errors import InputError
+from fewpoint.errors import InputError, blaming
 from fewpoint.formats.las import crs
 from fewpoint.formats.las.envelope import LASZIP, Envelope, LasSource, read_envelope
 
@@ -28,10 +28,17 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
         stream.seek(len(envelope.head) + sum(54 + len(r.data) for r in envelope.records) + len(envelope.padding))
         pieces = _decompressed if header.are_points_compressed else _stored
         for points in pieces(stream, envelope, size or header.point_count or 1):
-            yield as_cloud(envelope, points)
+            yield _as_cloud(envelope, points)
 
 
-def as_cloud(envelope: Envelope, points: np.ndarray) -> Cloud:
+def of_records(path: Path, records: Iterable[np.ndarray]) -> Iterator[Cloud]:
+    """The clouds of point records that were read from this file before."""
+    with blaming(path), path.open("rb") as stream:
+        envelope = read_envelope(stream)
+    return (_as_cloud(envelope, points) for points in records)
+
+
+def _as_cloud(envelope: Envelope, points: np.ndarray) -> Cloud:
     header = envelope.header
     point_format, cloud = header.point_format, Cloud(np.empty((len(points), 3)))
     packed = laspy.point.dims.get_sub_fields_dict(point_format.id)
