@@ -33,7 +33,8 @@ def lay_out(path, scans, millions):
             if count >= millions * 1e6:
                 break
             x, y = (0, top) if x > side else (x, y)
-            points = laspy.ScaleAwarePointRecord(scan.points.array, header.point_format, header.scales, header.offsets)
+            records = scan.points.array.copy()
+            points = laspy.ScaleAwarePointRecord(records, header.point_format, header.scales, header.offsets)
             points.x, points.y, points.z = (xyz + np.array([x, y, 0])).T
             writer.write_points(points)
             x, top, count = x + xyz[:, 0].max(), max(top, y + xyz[:, 1].max()), count + len(xyz)

@@ -8,21 +8,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewpoint import archive, extras, frames, parallel, pieces, progress, tiles
+from fewpoint import archive, catalogue, frames, parallel, pieces, progress, tiles
+from fewpoint.catalogue import DEFAULT_METHOD
 from fewpoint.cloud import UNLABELLED, Cloud, as_labels
 from fewpoint.errors import InputError, blaming, warn
 from fewpoint.files import PathLike
 from fewpoint.memory import Memory
 from fewpoint.method import Beliefs, Lesson, Method, Piece
-from fewpoint.networks.config import PRESETS, TRAINED
-from fewpoint.networks.scans import FreeNetwork
+from fewpoint.networks.config import TRAINED
 from fewpoint.pyramid import advice
-from fewpoint.pyramid.config import PyramidConfig
 from fewpoint.pyramid.model import Pyramid
-from fewpoint.settings import configured
 
-DEFAULT_METHOD = "pyramid"
-METHODS = (DEFAULT_METHOD, *PRESETS, *TRAINED)
 MAX_CLASSES = 256
 
 _PARAMETERS = ("method", "weights", "use", "settings", "seed", "device", "threads", "whole_points")
@@ -197,18 +193,8 @@ class Segmenter:
         return self._fitted
 
     def blank_method(self) -> Method:
-        check_method(self.method, self.weights, self.settings, self.device)
-        if self.seed < 0:
-            raise InputError(f"the seed cannot be negative, and is {self.seed}")
-        if self.method == DEFAULT_METHOD:
-            return Pyramid(configured(PyramidConfig(), self.settings or {}), self.seed, self._own_fields, self._memory)
-        if self.use:
-            raise InputError(f"{self.method} reads only position and colour; further fields need {DEFAULT_METHOD}")
-        if self.method in PRESETS:
-            return FreeNetwork(configured(PRESETS[self.method], self.settings or {}), self.seed, self.device)
-        from fewpoint.networks.trained.scans import TrainedOnScans
-
-        return TrainedOnScans(Path(self.weights or ""), self.method, self.seed, self.device)
+        chosen = self.method, self.weights, self._own_fields, self.settings, self.seed, self.device
+        return catalogue.for_scans(*chosen, self._memory)
 
     def piece(self, cloud: Cloud) -> Piece:
         piece = pieces.whole(cloud, self.fitted.sources, self.units)
@@ -247,26 +233,6 @@ class Segmenter:
                         result[positions[points[inside]]] = values[beliefs.rows[inside]]
                     advance(len(points[inside]))
         return results
-
-
-def check_method(method: str, weights: PathLike | None, settings: Mapping[str, object] | None, device: str) -> None:
-    if method not in METHODS:
-        raise InputError(f"there is no method {method!r}; choose from {', '.join(METHODS)}")
-    if method in TRAINED:
-        extras.require("torch", method)
-        if weights is None:
-            raise InputError(f"{method} is a trained network: give --weights, a file that fewpoint train made")
-        if settings:
-            raise InputError("a trained network's settings are fixed in its weights: give them to fewpoint train")
-    elif weights is not None:
-        raise InputError(f"{method} takes no weights; the trained methods are {', '.join(TRAINED)}")
-    if device != "cpu":
-        if method == DEFAULT_METHOD:
-            raise InputError(f"{method} runs on the CPU; a device is for the networks, such as --method tfs3d")
-        extras.require("torch", f"the device {device}")
-        from fewpoint.ops.torch import converter
-
-        converter(device)
 
 
 def warn_if_lacking(learned: Sequence[str], present: Sequence[str]) -> None:

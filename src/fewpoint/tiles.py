@@ -11,8 +11,10 @@ import numpy as np
 
 from fewpoint.ops.simd import kernel
 
-TILE_POINTS = 5_000_000  # of a core, with a point of its halo counted as a fraction
-_HALO_COST = 0.35
+# A tile's memory, counted in points of its core. A square also pays for its coarse cells. Those are as many as its
+# points where they are sparse, and dearer.
+TILE_POINTS = 6_000_000
+_HALO_COST, _SPARSE_COST, _SQUARE_COST = 0.35, 8, 40_000
 _LESSON_POINTS = 8_000_000
 _FARTHEST = 2**30
 
@@ -80,7 +82,9 @@ def plan(
         near = box.grown(halo).holds(places)
         places, counts, wanted = places[near], counts[near], wanted[near]
         extent = np.subtract(box[2:], box[:2])
-        cost = np.where(box.holds(places), 1, _HALO_COST) @ counts
+        cost = (
+            np.where(box.holds(places), 1, _HALO_COST) @ counts + np.minimum(_SPARSE_COST * counts, _SQUARE_COST).sum()
+        )
         if extent.max() == 1 or cost <= size:
             yield box
             continue

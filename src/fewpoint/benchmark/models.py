@@ -3,7 +3,6 @@
 import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 
@@ -11,18 +10,19 @@ from fewpoint import parallel
 from fewpoint.benchmark.datasets import Dataset
 from fewpoint.benchmark.episodes import Block, Task
 from fewpoint.benchmark.evaluation import Model
+from fewpoint.catalogue import DEFAULT_METHOD, check_method, load_weights
 from fewpoint.cloud import Cloud
 from fewpoint.errors import InputError
 from fewpoint.files import PathLike
 from fewpoint.memory import Memory
-from fewpoint.networks.config import PRESETS, TRAINED, Network
+from fewpoint.networks.config import PRESETS, Network
 from fewpoint.networks.encoder import Blocks, Encoder, open_encoder
 from fewpoint.networks.features import Features
 from fewpoint.networks.levels import draw
 from fewpoint.networks.prototypes import class_sums, episode_prototypes, log_scores, with_floor
 from fewpoint.networks.scans import to_numpy
 from fewpoint.ops import Array
-from fewpoint.segmenter import DEFAULT_METHOD, Segmenter, check_method
+from fewpoint.segmenter import Segmenter
 from fewpoint.settings import configured
 
 CACHE_MEGABYTES = 2000
@@ -53,11 +53,10 @@ def load_model(
             raise InputError(f"cannot load the model {method}: {error}") from error
         return factory(**settings)
     check_method(method, weights, settings, device)
-    if method in TRAINED:
+    if weights is not None:
         from fewpoint.benchmark.trained import TrainedModel
-        from fewpoint.networks.trained import weights as stored
 
-        return TrainedModel(*stored.load(Path(weights or ""), method, device), wiring)
+        return TrainedModel(*load_weights(weights, method, device), wiring)
     if wiring:
         raise InputError(f"{method} has no trained head, and so no wiring")
     if method == DEFAULT_METHOD:

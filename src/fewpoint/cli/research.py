@@ -1,18 +1,18 @@
 """The researcher's commands."""
 
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from fewpoint.cli import options, terminal
 from fewpoint.cli.terminal import say, show, show_json, show_table
-from fewpoint.errors import FileError, InputError
+from fewpoint.errors import InputError
 
 if TYPE_CHECKING:
-    from fewpoint.benchmark import Dataset, Model, Setup
+    from fewpoint.benchmark import Dataset, Model, Result, Setup
 
 Data = Annotated[Path, Option(metavar="DIR", help="A folder of blocks, as fewpoint prepare writes it.")]
 DatasetName = Annotated[
@@ -108,7 +108,7 @@ def benchmark(
     as_json: options.Json = False,
 ) -> None:
     """Score a method on few-shot episodes."""
-    from fewpoint.benchmark import Dataset, Setup, evaluate
+    from fewpoint.benchmark import Dataset, Setup, evaluate, studies
 
     blocks, setup = (
         Dataset(data, dataset),
@@ -124,11 +124,16 @@ def benchmark(
         return _model(method, blocks, chosen, seed, path, wiring, device, 0 if no_cache else cache_mb)
 
     if table:
-        return _table([load({}, number) for number in range(len(blocks.spec.folds))], blocks, setup, as_json)
+        by_fold = [load({}, number) for number in range(len(blocks.spec.folds))]
+        return _show_row(studies.paper_row(by_fold, blocks, setup), as_json)
     if sweep:
         ((name, values),) = options.parse_settings([sweep]).items()
         models = {value.strip(): load({name: value}) for value in values.split(",")}
-        return _sweep(method, name, models, blocks, setup, out, overwrite, as_json)
+        results = studies.sweep(method, name, models, blocks, setup, out, overwrite)
+        say(f"Wrote {out}.csv and {out}.png")
+        if as_json:
+            return show_json({"setting": name, "values": {value: asdict(each) for value, each in results.items()}})
+        return show_table(studies.sweep_rows(name, results))
     model = load({})
     if preview:
         from fewpoint import pictures
@@ -240,52 +245,11 @@ def _model(
     )
 
 
-def _table(models: list["Model"], data: "Dataset", setup: "Setup", as_json: bool) -> None:
-    from fewpoint.benchmark import evaluate
-
-    cells: list[dict[str, Any]] = []
-    rows: list[list[object]] = [["episodes", *(f"fold {fold}" for fold in range(len(models))), "mean"]]
-    for ways, shots in ((2, 1), (2, 5), (3, 1), (3, 5)):
-        setups = [replace(setup, ways=ways, shots=shots, fold=fold) for fold in range(len(models))]
-        results = [evaluate(model, data, each) for model, each in zip(models, setups, strict=True)]
-        cells += [asdict(each) | asdict(result) for each, result in zip(setups, results, strict=True)]
-        rows.append(
-            [f"{ways}-way {shots}-shot", *(r.miou for r in results), sum(r.miou for r in results) / len(results)]
-        )
-    return show_json({"cells": cells}) if as_json else show_table(rows)
-
-
-def _sweep(
-    method: str,
-    name: str,
-    models: dict[str, "Model"],
-    data: "Dataset",
-    setup: "Setup",
-    out: Path,
-    overwrite: bool,
-    as_json: bool,
-) -> None:
-    from fewpoint import files
-    from fewpoint.benchmark import evaluate, figures
-
-    if not out.name:
-        raise FileError(out, "a sweep's output is a name, to which .csv and .png are added")
-    sheet, plot = (out.with_name(out.name + suffix) for suffix in (".csv", ".png"))
-    for path in (sheet, plot):
-        files.check_writable(path, overwrite)
-    results = {value: evaluate(models.pop(value), data, setup) for value in list(models)}  # each cache is freed in turn
-    rows: list[list[object]] = [
-        [name, "miou", "low", "high"],
-        *([value, *(round(x, 2) for x in (r.miou, *r.ci95))] for value, r in results.items()),
-    ]
-    with files.writing(sheet, overwrite) as stream:
-        stream.write(
-            "".join(",".join(files.sheet_cell(str(cell), ",") for cell in row) + "\n" for row in rows).encode()
-        )
-    figures.draw_sweep(plot, f"{method}, {setup.protocol}, fold {setup.fold}", name, results, overwrite)
-    say(f"Wrote {sheet} and {plot}")
-    return (
-        show_json({"setting": name, "values": {v: asdict(r) for v, r in results.items()}})
-        if as_json
-        else show_table(rows)
-    )
+def _show_row(cells: list[list[tuple["Setup", "Result"]]], as_json: bool) -> None:
+    if as_json:
+        return show_json({"cells": [asdict(setup) | asdict(result) for folds in cells for setup, result in folds]})
+    rows: list[list[object]] = [["episodes", *(f"fold {setup.fold}" for setup, _ in cells[0]), "mean"]]
+    for folds in cells:
+        setup, scores = folds[0][0], [result.miou for _, result in folds]
+        rows.append([f"{setup.ways}-way {setup.shots}-shot", *scores, sum(scores) / len(scores)])
+    return show_table(rows)

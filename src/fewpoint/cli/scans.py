@@ -239,7 +239,8 @@ def _in_words(value: Any) -> str:
 
 
 def _new_model(method: str | None, settings: list[str] | None, **parameters: Any) -> "Segmenter":
-    from fewpoint.segmenter import DEFAULT_METHOD, Segmenter
+    from fewpoint.catalogue import DEFAULT_METHOD
+    from fewpoint.segmenter import Segmenter
 
     terminal.announce_compiling()
     return Segmenter(method or DEFAULT_METHOD, settings=options.parse_settings(settings), **parameters)

@@ -1,11 +1,13 @@
 """Networks as methods for whole scans. There is no background class, and so no floor."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from array_api_compat import to_device
 
 from fewpoint import parallel, progress
+from fewpoint.cloud import UNLABELLED
 from fewpoint.columns import column_side, cut_blocks
 from fewpoint.method import Beliefs, Lesson, Piece, prefixed, section, shared_sources
 from fewpoint.networks.config import Network
@@ -16,6 +18,12 @@ from fewpoint.ops import Array
 from fewpoint.tiles import Lattice
 
 _COLUMNS_A_SQUARE = 8
+_SIZE_BITS = 4  # of a block's size, which is rounded up by at most an eighth
+
+
+class Batch(NamedTuple):
+    points: np.ndarray  # B x n indices
+    first: np.ndarray  # which of them are no repeats
 
 
 class BlockwiseNetwork:
@@ -27,6 +35,7 @@ class BlockwiseNetwork:
     def __init__(self, config: Network, seed: int, device: str) -> None:
         self.config, self.seed, self.device = config, seed, device
         self.sources = ("colour",) if config.colour else ()
+        self.map: Callable[..., Iterator[Any]] = parallel.imap if device == "cpu" else map
 
     @property
     def lattice(self) -> Lattice:
@@ -44,18 +53,27 @@ class BlockwiseNetwork:
         look = "colour" if piece.sources else "plain"
         xyz, colour = piece.cloud.xyz, piece.cloud.colour() if piece.sources else None
 
-        def probabilities(span: slice) -> np.ndarray:
-            scores = to_numpy(self.score(self.blocks(xyz, colour, np.array(blocks[span])), look))
-            odds = np.exp(scores - scores.max(axis=-1, keepdims=True)).reshape(-1, scores.shape[-1])
-            return odds / odds.sum(axis=1, keepdims=True)
+        def probabilities(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+            scores = to_numpy(self.score(self.blocks(xyz, colour, batch.points), look))[batch.first]
+            odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+            return odds / odds.sum(axis=1, keepdims=True), batch.points[batch.first]
 
-        blocks, parts = sorted(cut_blocks(xyz, self.side, self.seed), key=len), []
-        spans = self.encoder.batches([len(block) for block in blocks])
+        parts, rows, done = [], np.empty(len(xyz), np.int64), 0
         with progress.task("Labelling", len(xyz)) as advance:
-            for values in (parallel.imap if self.device == "cpu" else map)(probabilities, spans):
+            for values, points in self.map(probabilities, self.batches(cut_blocks(xyz, self.side, self.seed))):
                 parts.append(values)
-                advance(len(values))
-        return Beliefs(np.concatenate(parts), np.argsort(np.concatenate(blocks)))
+                rows[points] = np.arange(done, done := done + len(points))
+                advance(len(points))
+        return Beliefs(np.concatenate(parts), rows)
+
+    def batches(self, blocks: list[np.ndarray]) -> Iterator[Batch]:
+        """Only blocks of one size go through together, so each repeats a few points to reach one of a few sizes."""
+        blocks = sorted(blocks, key=len)
+        steps = [1 << max(len(block).bit_length() - _SIZE_BITS, 0) for block in blocks]
+        sizes = [len(block) + -len(block) % step for block, step in zip(blocks, steps, strict=True)]
+        for span in self.encoder.batches(sizes):
+            points = np.array([np.resize(block, sizes[span.start]) for block in blocks[span]])
+            yield Batch(points, np.arange(points.shape[1]) < np.array([len(block) for block in blocks[span]])[:, None])
 
     def score(self, blocks: Blocks, look: str) -> Array:
         """B x n x classes log odds."""
@@ -66,15 +84,14 @@ class BlockwiseNetwork:
         return Blocks.of(xyz[points] / self.side, None if colour is None else colour[points])
 
     def labelled_blocks(self, lessons: Iterable[Lesson]) -> Iterable[tuple[dict[str, Blocks], np.ndarray]]:
-        """Each block that holds a label, in each look, with its labels."""
+        """Batches of the blocks that hold a label, in each look, with their B x n labels."""
         for piece, labels in lessons:
+            xyz = piece.cloud.xyz
             colours = {look: piece.cloud.colour() if look == "colour" else None for look in self.looks}
-            for points in cut_blocks(piece.cloud.xyz, self.side, self.seed):
-                if labels[points].max() >= 0:
-                    yield (
-                        {look: self.blocks(piece.cloud.xyz, rgb, points[None]) for look, rgb in colours.items()},
-                        labels[points],
-                    )
+            marked = [block for block in cut_blocks(xyz, self.side, self.seed) if labels[block].max() >= 0]
+            for points, first in self.batches(marked):
+                looks = {look: self.blocks(xyz, rgb, points) for look, rgb in colours.items()}
+                yield looks, np.where(first, labels[points], UNLABELLED)
 
 
 class FreeNetwork(BlockwiseNetwork):
@@ -82,16 +99,16 @@ class FreeNetwork(BlockwiseNetwork):
         self.encoder = open_encoder(self.config, draw(self.config, self.seed), self.device)
 
         def sums(job: tuple[dict[str, Blocks], np.ndarray]) -> dict[str, np.ndarray]:
-            membership = self.encoder.convert(job[1][None, :, None] == np.arange(classes))
+            membership = self.encoder.convert(job[1][..., None] == np.arange(classes))
             return {
-                f"{look}.{branch}": to_numpy(class_sums(features, branch, membership)[0])
+                f"{look}.{branch}": to_numpy(class_sums(features, branch, membership)).sum(axis=0)
                 for look, blocks in job[0].items()
                 for branch, features in self.encoder.branches(blocks).items()
             }
 
         self.prototypes: dict[str, np.ndarray] = {}
         with progress.task("Learning from blocks") as advance:
-            for part in parallel.imap(sums, self.labelled_blocks(lessons)):
+            for part in self.map(sums, self.labelled_blocks(lessons)):
                 self.prototypes |= {name: self.prototypes.get(name, 0) + values for name, values in part.items()}
                 advance(1)
 

@@ -47,7 +47,8 @@ class Examples:
     ) -> None:
         self.model, self.field, self.unlabelled, self.legend = model, field, unlabelled, Legend()
         self.sources, self._room = model.blank_method().sources, model.whole_points
-        self.units: frames.Units | None = None
+        self.units: frames.Units | None = None  # of the first example
+        self._unit_is_set = False
         self.files, self.cutouts = [_File(path, False) for path in paths], []
         for file in self.files:
             self._survey(file)
@@ -104,14 +105,15 @@ class Examples:
                         rules.blank_candidates(rules.is_las(cloud)),
                     )
                 if len(lean := store.lean(cloud.with_field(LESSON, labels), [*self.sources, LESSON])):
-                    if self._room == self.model.whole_points:  # the first points that are read set the unit
-                        self.units = frames.units_of(cloud.frame)
+                    if not self._unit_is_set:
+                        self.units, self._unit_is_set = frames.units_of(cloud.frame), True
                     file.meridian = frames.meridian_of(lean.xyz) if file.meridian is None else file.meridian
                     lean.xyz = frames.working_positions(lean.xyz, cloud.frame, self.units, file.meridian)
                     yield lean
 
     def _survey(self, file: _File) -> bool:
         """Count a file's codes, and hold it if it fits. Returns whether it has any label."""
+        unit_was_set = self._unit_is_set
         for cloud in self._chunks(file):
             file.counts.update(rules.count_codes(cloud[LESSON]))
             self.legend.taken.update(file.counts)
@@ -124,6 +126,7 @@ class Examples:
             file.held = [*file.held, cloud] if file.held is not None and self._room >= 0 else None
         if not (labelled := any(code >= 0 for code in file.counts)) and file.by_position:
             self._room += file.counts.total()
+            self._unit_is_set = unit_was_set  # a scan that no cut-out came from is no example
         return labelled
 
     def _blank_codes(self) -> set[int]:

@@ -17,12 +17,10 @@ _MOST_CODES = 1000
 
 
 def describe(path: Path, field: str) -> dict[str, Any]:
-    points, finite, corners, classes, legend = 0, 0, [], Counter[int](), Legend()
+    points, finite, corners, classes, legend = 0, 0, list[list[float]](), Counter[int](), Legend()
     for cloud in formats.chunks(path):
-        axes = cloud.xyz[cloud.finite()].T
-        points, finite = points + len(cloud), finite + axes.shape[1]
-        if axes.size:
-            corners += [[axis.min() for axis in axes], [axis.max() for axis in axes]]
+        points, finite = points + len(cloud), finite + int(cloud.finite().sum())
+        corners += [] if (bounds := cloud.bounds()) is None else bounds.tolist()
         with blaming(path):
             classes += rules.count_codes(rules.stored_labels(cloud, field, legend))
     return {

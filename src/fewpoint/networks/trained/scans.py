@@ -2,17 +2,16 @@
 
 import heapq
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from fewpoint.columns import BLOCK_POINTS
-from fewpoint.errors import FileError
+from fewpoint.errors import InputError
 from fewpoint.method import Beliefs, Lesson, Piece, prefixed, section
 from fewpoint.networks.encoder import Blocks
 from fewpoint.networks.scans import BlockwiseNetwork
-from fewpoint.networks.trained import weights
+from fewpoint.networks.trained import TrainedNet, weights
 from fewpoint.networks.trained.heads import Classes
 from fewpoint.ops.torch import one_thread
 
@@ -20,20 +19,21 @@ _SHOTS = 5
 
 
 class TrainedOnScans(BlockwiseNetwork):
-    def __init__(self, path: Path, method: str, seed: int, device: str) -> None:
-        self.net, _ = weights.load(path, method, device)
-        if self.net.network.wiring != "paper":
-            raise FileError(path, "weights with the released wiring are for the benchmark, and cannot segment a scan")
-        super().__init__(self.net.network, seed, device)
-        self.encoder = self.net.encoder
+    def __init__(self, net: TrainedNet, seed: int) -> None:
+        if net.network.wiring != "paper":
+            raise InputError("weights with the released wiring are for the benchmark, and cannot segment a scan")
+        super().__init__(net.network, seed, net.device)
+        self.net, self.encoder = net, net.encoder
 
     @torch.no_grad()
     def fit(self, lessons: Iterable[Lesson], classes: int) -> None:
         """A class's shots are the blocks, up to five, that hold most of its labelled points."""
         best: list[list[tuple[int, int, dict[str, Blocks], np.ndarray]]] = [[] for _ in range(classes)]
-        for number, (blocks, labels) in enumerate(self.labelled_blocks(lessons)):
+        batches = self.labelled_blocks(lessons)
+        singles = ((blocks, row, labels) for blocks, rows in batches for row, labels in enumerate(rows))
+        for number, (blocks, row, labels) in enumerate(singles):
             drawn = np.arange(BLOCK_POINTS) % len(labels)
-            full = {look: each.select(np.s_[:, drawn]) for look, each in blocks.items()}
+            full = {look: each.select(np.s_[row : row + 1, drawn]) for look, each in blocks.items()}
             for code, count in zip(*np.unique(labels[labels >= 0], return_counts=True), strict=True):
                 best[code] = heapq.nlargest(_SHOTS, [*best[code], (count, -number, full, labels[drawn] == code)])
         self.classes = {}
