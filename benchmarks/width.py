@@ -74,7 +74,8 @@ def bare_reader(path):
     if path.suffix in (".las", ".laz"):
         return lambda: laspy.read(path).xyz
     if path.suffix in (".csv", ".txt"):
-        return lambda: csv.read_csv(path, parse_options=csv.ParseOptions("," if path.suffix == ".csv" else " "))
+        options = csv.ParseOptions(delimiter="," if path.suffix == ".csv" else " ")
+        return partial(csv.read_csv, path, parse_options=options)
     if path.suffix == ".e57":
         return lambda: pye57.E57(str(path)).read_scan_raw(0)
     return partial(np.load, path) if path.suffix == ".npy" else path.read_bytes

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fewpoint import parallel
 from fewpoint.errors import InputError
 from fewpoint.frames import Frame
 
@@ -116,9 +117,8 @@ class Cloud:
         """The points that a mask, a slice or indices pick."""
         picked = points if isinstance(points, slice) else np.asarray(points)
         other = copy.copy(self)
-        by_index = isinstance(picked, np.ndarray) and picked.dtype.kind in "iu"  # for which take is thrice as quick
-        other.xyz = self.xyz.take(np.asarray(picked), axis=0) if by_index else np.ascontiguousarray(self.xyz[picked])
-        other.fields = {name: values[picked] for name, values in self.fields.items()}
+        other.xyz = np.ascontiguousarray(_rows(self.xyz, picked))
+        other.fields = {name: _rows(values, picked) for name, values in self.fields.items()}
         other.source = None if self.source is None else self.source.select(picked)
         return other
 
@@ -154,6 +154,15 @@ def as_labels(values: ArrayLike, count: int) -> np.ndarray:
     elif labels.dtype.kind not in "iub":
         raise InputError(f"labels must be whole numbers, not {labels.dtype}")
     return labels.astype(np.int64, copy=False)
+
+
+def _rows(values: np.ndarray, picked: np.ndarray | slice) -> np.ndarray:
+    """values[picked]. For many indices `take` is several times as quick, but would first copy a strided array."""
+    if isinstance(picked, slice) or picked.dtype.kind not in "iu" or picked.ndim != 1 or not values.flags.c_contiguous:
+        return values[picked]
+    out = np.empty((len(picked), *values.shape[1:]), values.dtype)
+    parallel.by_span(lambda span: values.take(picked[span], axis=0, out=out[span]), len(picked))
+    return out
 
 
 def _three_columns(name: str, values: ArrayLike) -> np.ndarray:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fewpoint import parallel
+
 BLOCK_POINTS = 2048
 _COLUMN_POINTS = 2 * BLOCK_POINTS
 _LEAST_SAMPLE = 100_000
@@ -55,6 +57,10 @@ def sample_columns(xyz: np.ndarray, share: float) -> np.ndarray:
 
 def in_sample(xyz: np.ndarray, anchor: np.ndarray, side: float, share: float) -> np.ndarray:
     """A mask of evenly spread columns, the one at `anchor` among them."""
-    x, y = (np.floor((xyz[:, axis] - anchor[axis]) / side) for axis in (0, 1))
-    spread = x * 0.7548776662 + y * 0.5698402910  # the plastic number's low-discrepancy sequence
-    return spread - np.floor(spread) < share
+
+    def mask(span: slice) -> np.ndarray:
+        x, y = (np.floor((xyz[span, axis] - anchor[axis]) / side) for axis in (0, 1))
+        spread = x * 0.7548776662 + y * 0.5698402910  # the plastic number's low-discrepancy sequence
+        return spread - np.floor(spread) < share
+
+    return np.concatenate(parallel.by_span(mask, len(xyz)))

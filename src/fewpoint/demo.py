@@ -53,13 +53,13 @@ def _street(rng: np.random.Generator, length: float, density: float) -> Iterator
         return np.concatenate([sheet(start, across, up) for start, across in faces])
 
     ground = sheet(np.array([0, -24, 0]), [length, 0, 0], [0, 48, 0])
+    by_x, rising, covered = np.argsort(ground[:, 0]), np.sort(ground[:, 0]), np.zeros(len(ground), bool)
     for x in np.arange(2, length - 13, 18):
         for side in (-1, 1):
             width, depth, height, rise = rng.uniform([8, 7, 3.5, 1.5], [12, 9, 7, 3])
             corner = np.array([x + rng.uniform(0, 2), side * 16 - depth / 2, 0])
-            ground = ground[
-                ((ground[:, :2] < corner[:2]) | (ground[:, :2] > np.add(corner[:2], [width, depth]))).any(axis=1)
-            ]
+            beside = by_x[slice(*np.searchsorted(rising, [corner[0], corner[0] + width]))]
+            covered[beside] |= (ground[beside, 1] >= corner[1]) & (ground[beside, 1] <= corner[1] + depth)
             yield 6, walls(corner, width, depth, height), tuple(rng.uniform(160, 210) - np.array([0, 10, 30]))
             for edge, run in ((0, depth / 2), (depth, -depth / 2)):
                 yield 6, sheet(corner + np.array([0, edge, height]), [width, 0, 0], [0, run, rise]), (150, 85, 65)
@@ -85,6 +85,7 @@ def _street(rng: np.random.Generator, length: float, density: float) -> Iterator
                 ),
                 paint,
             )
+    ground = ground[~covered]
     road = np.abs(ground[:, 1]) < 5
     yield 2, ground[road], (95, 95, 100)
     yield 2, ground[~road], (110, 135, 80)

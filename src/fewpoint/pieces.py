@@ -36,12 +36,18 @@ def tiled(
     wanted = np.ones(len(squares.counts), bool)
     if labels is not None:
         wanted = tiles.squares_to_learn_from(squares.counts, squares.of_point[labels >= 0], labels[labels >= 0], seed)
+    by_square = np.split(squares.order(), np.cumsum(squares.counts)[:-1])
     for core in tiles.plan(squares.places, squares.counts, lattice.halo, wanted, size):
-        points = squares.points_in(core.grown(lattice.halo))
+        near = np.flatnonzero(core.grown(lattice.halo).holds(squares.places))
+        points = np.concatenate([by_square[square] for square in near])
         tile = piece.cloud.select(points)
         if "colour" in piece.sources:  # a dark tile must not be taken for one with fewer bits
             tile.update({band: tile[band].astype(np.float32) / white for band in COLOUR})
-        yield Piece(tile, piece.sources, core), points, core.holds(squares.places)[squares.of_point[points]]
+        yield (
+            Piece(tile, piece.sources, core),
+            points,
+            np.repeat(core.holds(squares.places[near]), squares.counts[near]),
+        )
 
 
 def lessons(piece: Piece, labels: np.ndarray, lattice: tiles.Lattice, most_points: int, seed: int) -> Iterator[Lesson]:

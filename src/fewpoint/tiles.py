@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fewpoint import parallel
+from fewpoint.ops.numbering import code_table, number_of
 from fewpoint.ops.simd import kernel
 
 # A tile's memory, counted in points of its core. A square also pays for its coarse cells. Those are as many as its
@@ -45,13 +47,25 @@ class Lattice(NamedTuple):
     halo: int
 
     def squares(self, xyz: np.ndarray) -> "Squares":
-        # Files keep nearby points together, so there are far fewer runs than points.
-        codes, lengths = np.empty(len(xyz), np.int64), np.empty(len(xyz), np.uint32)
-        runs = _find_runs(xyz, np.ascontiguousarray(self.origin), 1 / self.step, codes, lengths)
-        distinct, lengths = np.unique(codes[:runs]), lengths[:runs]
-        square = np.searchsorted(distinct, codes[:runs]).astype(np.min_scalar_type(len(distinct)))
+        origin, square = np.ascontiguousarray(self.origin), np.empty(len(xyz), np.uint32)
+
+        def number(span: slice) -> np.ndarray:
+            seen, codes = code_table(span.stop - span.start)
+            return codes[: _number_squares(xyz[span], origin, 1 / self.step, seen, codes, square[span])].copy()
+
+        def renumber(span: slice, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            numbers, counts = np.searchsorted(distinct, codes).astype(np.uint32), np.bincount(square[span])
+            square[span] = numbers.take(square[span])
+            return numbers, counts
+
+        spans = parallel.spans(len(xyz), parallel.SPAN)
+        by_span = parallel.each(number, spans)
+        distinct = np.unique(np.concatenate(by_span))
+        numbers, counts = zip(
+            *parallel.each(lambda pair: renumber(*pair), zip(spans, by_span, strict=True)), strict=True
+        )
         places = np.stack([distinct >> 31, distinct & (2**31 - 1)], axis=1) - _FARTHEST
-        return Squares(places, np.bincount(square, lengths).astype(np.int64), np.repeat(square, lengths))
+        return Squares(places, np.bincount(np.concatenate(numbers), np.concatenate(counts)).astype(np.int64), square)
 
 
 class Squares(NamedTuple):
@@ -66,9 +80,6 @@ class Squares(NamedTuple):
         order = np.empty(len(self.of_point), np.uint32)
         _deal(self.of_point, np.cumsum(self.counts) - self.counts, order)
         return order
-
-    def points_in(self, box: Box) -> np.ndarray:
-        return np.flatnonzero(box.holds(self.places)[self.of_point])
 
 
 def plan(
@@ -110,16 +121,17 @@ def squares_to_learn_from(counts: np.ndarray, square: np.ndarray, label: np.ndar
 
 
 @kernel
-def _find_runs(xyz: np.ndarray, origin: np.ndarray, scale: float, codes: np.ndarray, lengths: np.ndarray) -> int:
-    runs, last, length = 0, -1, 0
+def _number_squares(
+    xyz: np.ndarray, origin: np.ndarray, scale: float, seen: np.ndarray, codes: np.ndarray, square: np.ndarray
+) -> int:
+    count = 0
     for point in range(len(xyz)):
         code = 0
         for axis in range(2):
             place = min(max(np.floor((xyz[point, axis] - origin[axis]) * scale), -_FARTHEST), _FARTHEST - 1)
             code = code << 31 | int(place) + _FARTHEST
-        runs, length, last = runs + (code != last), length * (code == last) + 1, code
-        codes[runs - 1], lengths[runs - 1] = code, length
-    return runs
+        square[point], count = number_of(code, seen, codes, count)
+    return count
 
 
 @kernel

@@ -46,7 +46,7 @@ for _command in (
 def main() -> None:
     # As an exception, a request to stop lets half-written files be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    # Importing Numba makes a great many objects and no garbage. Searching them takes a fifth of a short run.
+    # Importing Numba makes a great many objects and no garbage. Searching them often slows a short run.
     gc.set_threshold(50_000)
     try:
         with terminal.reporting():
@@ -57,5 +57,3 @@ def main() -> None:
     except MemoryError:
         terminal.say("error: this machine has too little memory for that job")
         sys.exit(1)
-    finally:
-        gc.freeze()  # spares the search at exit

@@ -75,7 +75,7 @@ def write(stream: BinaryIO, clouds: Iterable[Cloud], suffix: str) -> None:
         if source.encoding == "ascii":
             stream.write(tabular.format_rows(tabular.flat_numbers(columns, "PCD").values()))
         elif source.encoding == "binary":
-            stream.write(records.tobytes())
+            stream.write(records.view(np.uint8).data)
         else:
             plain = b"".join(records[name].tobytes() for name in kinds)
             packed = lzf.compress(plain, len(plain) + len(plain) // 16 + 64) if plain else b""

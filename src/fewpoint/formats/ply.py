@@ -120,7 +120,7 @@ def write(stream: BinaryIO, clouds: Iterable[Cloud], suffix: str) -> None:
             }
             stream.write(tabular.format_rows((columns | whole).values()))
         else:
-            stream.write(tabular.pack(columns, kinds, len(cloud)).tobytes())
+            stream.write(tabular.pack(columns, kinds, len(cloud)).view(np.uint8).data)
     stream.write(b"".join(element.data for element in elements[place + 1 :]))
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fewpoint.cloud import COLOUR, LABELS, Cloud, colour_depth, spelling
+from fewpoint import parallel
+from fewpoint.cloud import COLOUR, LABELS, Cloud, spelling
 from fewpoint.errors import InputError, warn
 
 WHOLE_FILE_BYTES = 8 << 30
@@ -68,8 +69,16 @@ def guess_names(sample: np.ndarray, pts: bool = False) -> list[str]:
 def to_cloud(columns: Mapping[str, np.ndarray]) -> Cloud:
     if (axes := axis_names(columns)) is None:
         raise InputError(f"there are no columns x, y and z among {', '.join(columns)[:200] or 'none'}")
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        cloud = Cloud(np.stack([columns[name].astype(np.float64) for name in axes], axis=-1))
+    cloud = Cloud(np.empty((len(columns[axes[0]]), 3)))
+
+    def place(span: slice) -> None:
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            for axis, name in enumerate(axes):
+                cloud.xyz[span, axis] = columns[name][span]
+
+    if any(columns[name].ndim != 1 for name in axes):
+        raise InputError("x, y and z must each be one number a point")
+    parallel.by_span(place, len(cloud))
     cloud.update({name: values for name, values in columns.items() if name not in axes})
     return cloud
 
@@ -98,7 +107,8 @@ def eight_bit(cloud: Cloud) -> Cloud:
     """With colour as bytes where that loses nothing, since viewers expect them."""
     if (rgb := cloud.rgb) is None or not len(cloud):
         return cloud
-    depth = colour_depth(np.nan_to_num(rgb).max())
+    if (depth := cloud.white()) == 255 and rgb.dtype == np.uint8:
+        return cloud
     for divisor in {1: (1 / 255,), 255: (1,), 65535: (257, 256)}[depth]:
         if np.allclose(scaled := rgb / divisor, np.rint(scaled), rtol=0, atol=1e-3):
             for band, values in zip(COLOUR, np.rint(scaled).astype(np.uint8).T, strict=True):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fewpoint.ops.numbering import code_table, number_of
 from fewpoint.ops.simd import WIDTH, aligned, inline, kernel, lane_numbers, load, rint, store, where
 from fewpoint.tiles import Lattice
 
@@ -47,7 +48,7 @@ class Level(NamedTuple):
 def gather_cells(xyz: np.ndarray, channels: np.ndarray, grid: Grid, corner: np.ndarray) -> tuple[Level, np.ndarray]:
     """The base cells of n x 3 points with channels x n values, and each point's. Rows start from a corner block."""
     keys, within = np.empty(len(xyz), np.int64), np.empty((len(xyz), 3), np.uint8)
-    seen, codes = np.zeros(2 << len(xyz).bit_length(), np.int32), np.empty(len(xyz), np.int64)
+    seen, codes = code_table(len(xyz))
     codes = codes[: _locate(xyz, grid.origin, _STEPS / grid.voxel, keys, within, seen, codes)]
     order = np.argsort(codes)
     _rank_blocks(keys, np.argsort(order))
@@ -122,14 +123,8 @@ def _locate(
             within[point, axis] = steps & (_STEPS - 1)
             curve |= _spread(steps >> _STEP_BITS & (BLOCK - 1)) << axis
             code = code << _CODE_BITS | (steps >> (_STEP_BITS + BLOCK_BITS)) + (1 << (_CODE_BITS - 1))
-        slot = ((code ^ code >> 29) * 0x2545F4914F6CDD1D >> 32) & (len(seen) - 1)
-        while seen[slot] and codes[seen[slot] - 1] != code:
-            slot = (slot + 1) & (len(seen) - 1)
-        if not seen[slot]:
-            codes[count] = code
-            count += 1
-            seen[slot] = count
-        keys[point] = (seen[slot] - 1) << 3 * BLOCK_BITS | curve
+        block, count = number_of(code, seen, codes, count)
+        keys[point] = block << 3 * BLOCK_BITS | curve
     return count
 
 

@@ -103,10 +103,9 @@ def write_scan(
     legend, counts, totals = Legend(model.class_names, model.classes_.tolist()), Counter[int](), Counter[str]()
 
     def answers(chunk: int) -> np.ndarray:
-        parts = [
-            np.load(tiles / f"{tile}.npy", mmap_mode="r")[first : first + n].view(_PACKED).copy()
-            for n, tile, first in runs[runs[:, 2] == chunk, 4:].tolist()
-        ]
+        own = runs[runs[:, 2] == chunk, 4:]
+        held = {tile: np.load(tiles / f"{tile}.npy", mmap_mode="r").view(_PACKED) for tile in set(own[:, 1].tolist())}
+        parts = [np.asarray(held[tile])[first : first + n] for n, tile, first in own.tolist()]
         if not parts:
             return np.empty(0, _ANSWER)
         return np.concatenate(parts).take(np.load(stored.folder / f"{chunk}.ranks.npy")).view(_ANSWER)

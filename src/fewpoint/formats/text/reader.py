@@ -4,13 +4,15 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute, csv
 
+from fewpoint import parallel
 from fewpoint.cloud import Cloud, spelling
 from fewpoint.errors import InputError
 from fewpoint.formats import tabular
@@ -20,7 +22,13 @@ from fewpoint.frames import LONGITUDE_LATITUDE
 _HEAD_LINES = 1000
 _LONGEST_LINE = 1 << 16
 _BYTES_A_POINT = 40
+_BLOCK = 1 << 20  # characters that one thread parses
 _MISSING = ["", "NA", "N/A", "#N/A", "null", "NULL"]
+
+
+class _Block(NamedTuple):
+    text: str  # whole lines
+    line: int  # the number of the first
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,8 @@ class TextSource:
     typed: pa.Table  # every cell as text
 
     def select(self, points: np.ndarray | slice) -> "TextSource":
-        return TextSource(self.layout, self.suffix, self.typed.take(np.arange(len(self.typed))[points]))
+        typed = self.typed[points] if isinstance(points, slice) else self.typed.take(np.arange(len(self.typed))[points])
+        return TextSource(self.layout, self.suffix, typed)
 
 
 def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
@@ -39,13 +48,13 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
         if max(map(len, head)) == _LONGEST_LINE:
             raise InputError(f"a line is over the limit of {_LONGEST_LINE:,} characters")
         layout = sniff(head, path.suffix.lower())
-        text, line, points = "".join(head[len(layout.above) :]), len(layout.above) + 1, 0
-        claimed = int(layout.above[-1]) if layout.counted else 0
-        while text := text + stream.read(size * _BYTES_A_POINT if size else -1) + stream.readline(_LONGEST_LINE):
-            typed, counts, lines = _cells(text, line, layout)
-            cloud = _cloud(typed, text, line, layout)
+        blocks = _blocks(stream, "".join(head[len(layout.above) :]), len(layout.above) + 1, size)
+        points, claimed = 0, int(layout.above[-1]) if layout.counted else 0
+        while batch := list(islice(blocks, size and max(size * _BYTES_A_POINT // _BLOCK, 1))):
+            tables, counts = zip(*parallel.each(lambda block: _cells(block, layout), batch), strict=True)
+            cloud = _cloud(typed := pa.concat_tables(tables), batch, layout)
             cloud.source = TextSource(layout, path.suffix.lower(), typed)
-            text, line, points, claimed = "", line + lines, points + len(cloud), claimed + counts
+            points, claimed = points + len(cloud), claimed + sum(counts)
             yield cloud
     if layout.counted and points != claimed:
         raise InputError(f"the file is truncated or damaged: it claims {claimed:,} points, and holds {points:,}")
@@ -66,14 +75,23 @@ def numbers(column: pa.ChunkedArray, decimal: str) -> np.ndarray | None:
         return None
 
 
-def _cells(text: str, line: int, layout: Layout) -> tuple[pa.Table, int, int]:
-    """A block's cells, the points that its count lines claim, and its number of lines."""
+def _blocks(stream: TextIO, text: str, line: int, size: int | None) -> Iterator[_Block]:
+    """From `text` on, which was read already."""
+    length = min(size * _BYTES_A_POINT, _BLOCK) if size else _BLOCK
+    while text := text + stream.read(length) + stream.readline(_LONGEST_LINE):
+        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        yield _Block(text, line)
+        text, line = "", line + text.count("\n")
+
+
+def _cells(block: _Block, layout: Layout) -> tuple[pa.Table, int]:
+    """A block's cells, and the points that its count lines claim."""
+    text = block.text
     try:
-        whole = pa.array([text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text], pa.large_string())
+        whole = pa.array([text], pa.large_string())
     except UnicodeEncodeError as error:
-        raise InputError(
-            f"line {line + text.count(chr(10), 0, error.start)} is not UTF-8: save the file as UTF-8"
-        ) from error
+        line = block.line + text.count("\n", 0, error.start)
+        raise InputError(f"line {line} is not UTF-8: save the file as UTF-8") from error
     lines = compute.split_pattern(whole, "\n").flatten()
     skipped = compute.match_substring_regex(lines, FILLER)
     skipped = compute.and_not(skipped, compute.match_substring_regex(lines, SPOILED)) if "#" in text else skipped
@@ -88,23 +106,24 @@ def _cells(text: str, line: int, layout: Layout) -> tuple[pa.Table, int, int]:
     try:
         typed = csv.read_csv(
             pa.BufferReader(tabular.format_rows([rows]) or b"\n"),
-            csv.ReadOptions(column_names=names),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=2 * _BLOCK),
             csv.ParseOptions(delimiter=layout.separator),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid as error:
-        raise _fault(text, line, layout) from error
+        raise _fault([block], layout) from error
     if len(typed) != len(rows):  # an open quote swallowed lines
-        raise _fault(text, line, layout)
-    return typed, claimed, len(lines) - 1
+        raise _fault([block], layout)
+    return typed, claimed
 
 
-def _cloud(typed: pa.Table, text: str, line: int, layout: Layout) -> Cloud:
+def _cloud(typed: pa.Table, blocks: list[_Block], layout: Layout) -> Cloud:
     axes, columns = tabular.axis_names(layout.names) or [], {}
-    for name, column in zip(layout.names, typed.columns, strict=True):
-        if (values := numbers(column, layout.decimal)) is None:
+    parsed = parallel.each(lambda column: numbers(column, layout.decimal), typed.columns)
+    for name, column, values in zip(layout.names, typed.columns, parsed, strict=True):
+        if values is None:
             if name in axes:
-                raise _fault(text, line, layout)
+                raise _fault(blocks, layout)
             words = compute.utf8_trim_whitespace(column).combine_chunks().dictionary_encode()
             # An apostrophe before a formula only keeps it text.
             distinct = [re.sub(r"^'(?=[-+=@])", "", word) for word in words.dictionary.to_pylist()]
@@ -115,9 +134,9 @@ def _cloud(typed: pa.Table, text: str, line: int, layout: Layout) -> Cloud:
     return cloud
 
 
-def _fault(text: str, first: int, layout: Layout) -> InputError:
-    axes = tabular.axis_names(layout.names) or []
-    for number, line in enumerate(io.StringIO(text, None), first):
+def _fault(blocks: list[_Block], layout: Layout) -> InputError:
+    axes, first = tabular.axis_names(layout.names) or [], blocks[0].line
+    for number, line in enumerate(chain.from_iterable(io.StringIO(block.text) for block in blocks), first):
         if is_filler(line) or (layout.counted and is_count(line)):
             continue
         if len(row := cells(line, layout.separator)) != len(layout.names):

@@ -1,6 +1,7 @@
 """From clouds to delimited text."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 from typing import BinaryIO
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from fewpoint import parallel
 from fewpoint.cloud import COLOUR, LABELS, Cloud
 from fewpoint.errors import warn
 from fewpoint.files import sheet_cell
@@ -34,13 +36,18 @@ def write(stream: BinaryIO, clouds: Iterable[Cloud], suffix: str) -> None:
     stream.write((layout.mark + "".join(line + layout.ending for line in above)).encode(errors="surrogateescape"))
     count_at = stream.tell() - len(layout.ending) - _COUNT_WIDTH
     for cloud in chain([first], [] if second is None else [second], remaining):
-        typed = dict(zip(layout.names, cloud.source.typed.columns, strict=True)) if native else {}
-        texts = (_text(values, typed.get(name), layout) for name, values in _columns(cloud, layout, native).items())
-        stream.write(tabular.format_rows(texts, layout.separator, layout.ending))
+        stream.writelines(parallel.by_span(partial(_lines, cloud, layout, native), len(cloud)))
         count += len(cloud)
     if layout.counted and second is not None:
         stream.seek(count_at)
         stream.write(str(count).encode())
+
+
+def _lines(whole: Cloud, layout: Layout, native: bool, span: slice) -> bytes:
+    cloud = whole.select(span)
+    typed = dict(zip(layout.names, cloud.source.typed.columns, strict=True)) if native else {}
+    texts = (_text(values, typed.get(name), layout) for name, values in _columns(cloud, layout, native).items())
+    return tabular.format_rows(texts, layout.separator, layout.ending)
 
 
 def _fresh_layout(cloud: Cloud, suffix: str) -> Layout:

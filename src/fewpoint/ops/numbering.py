@@ -1,0 +1,23 @@
+"""Numbering codes in the order that they are first seen, inside a kernel."""
+
+import numpy as np
+
+from fewpoint.ops.simd import inline
+
+
+def code_table(most: int) -> tuple[np.ndarray, np.ndarray]:
+    """An empty hash table, and room for the codes in order."""
+    return np.zeros(2 << most.bit_length(), np.int32), np.empty(most, np.int64)
+
+
+@inline
+def number_of(code: int, seen: np.ndarray, codes: np.ndarray, count: int) -> tuple[int, int]:
+    """The code's number, and the new count of codes."""
+    slot = ((code ^ code >> 29) * 0x2545F4914F6CDD1D >> 32) & (len(seen) - 1)
+    while seen[slot] and codes[seen[slot] - 1] != code:
+        slot = (slot + 1) & (len(seen) - 1)
+    if not seen[slot]:
+        codes[count] = code
+        count += 1
+        seen[slot] = count
+    return seen[slot] - 1, count
