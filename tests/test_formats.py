@@ -170,3 +170,17 @@ def test_rows_that_end_in_a_separator_and_a_blank_tail(tmp_path):
     assert sum(map(len, formats.chunks(tmp_path / "a.csv", 2))) == 5
     fewpoint.write(tmp_path / "b.csv", fewpoint.read(tmp_path / "a.csv").with_labels([6] * 5))
     assert fewpoint.read(tmp_path / "b.csv").labels.tolist() == [6] * 5
+
+
+def test_text_of_many_blocks_keeps_its_rows_and_line_numbers(tmp_path):
+    rows = ["x,y,z,class", *(f"{n}.125,{n % 97}.5,1.25,{'tree' if n > 150_000 else 2}" for n in range(160_000))]
+    (tmp_path / "a.csv").write_bytes("\r\n".join([*rows, ""]).encode())
+    cloud = fewpoint.read(tmp_path / "a.csv")
+    assert np.array_equal(cloud.xyz[:, 0], np.arange(160_000) + 0.125)
+    assert (cloud.labels[0], cloud.labels[-1]) == ("2", "tree")
+    fewpoint.write(tmp_path / "b.csv", cloud)
+    assert (tmp_path / "b.csv").read_bytes() == (tmp_path / "a.csv").read_bytes()
+    for damaged, cause in [("1,2", "has 2 values"), ("1,two,3,4", "has 'two' for y")]:
+        (tmp_path / "c.csv").write_bytes("\r\n".join([*rows[:155_000], damaged, *rows[155_000:]]).encode())
+        with pytest.raises(fewpoint.FileError, match=f"line 155001 {cause}"):
+            fewpoint.read(tmp_path / "c.csv")

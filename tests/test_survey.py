@@ -1,7 +1,11 @@
 """Jobs over many files, large files and many machines."""
 
 import json
+import os
+import re
 import resource
+import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -11,9 +15,10 @@ import laspy
 import numpy as np
 import pyproj
 import pytest
+from conftest import require
 
 import fewpoint
-from fewpoint import Cloud, FewpointWarning, Segmenter, demo, formats
+from fewpoint import Cloud, FewpointWarning, Segmenter, demo, formats, parallel, tiles
 from fewpoint.survey import jobs, neighbours
 from fewpoint.survey.labelling import Options, Survey
 from fewpoint.survey.learning import Examples
@@ -265,3 +270,71 @@ def test_rooms_that_start_at_one_corner_lend_no_context():
 def test_a_name_is_one_class_however_it_is_typed():
     typed = ["Caf\u00e9 wall", "cafe\u0301_wall", " CAF\u00c9  WALL.", "Low-Vegetation", "23", ""]
     assert Legend().encode(np.array(typed, object)).tolist() == [24, 24, 24, 3, 23, -1]
+
+
+def test_a_cluster_runs_under_the_manuals_tls_settings(cli, scan, tmp_path):
+    require(shutil.which("openssl"), "openssl")
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem -out ca.pem"
+    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
+    (tmp_path / "this-machine.pem").write_text((tmp_path / "key.pem").read_text() + (tmp_path / "ca.pem").read_text())
+    manual = (Path(__file__).parents[1] / "docs/large-jobs.md").read_text()
+    secure = os.environ | dict(re.findall(r"export (\w+)=(\S+)", manual))
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        address = f"tls://127.0.0.1:{spare.getsockname()[1]}"
+    dask, local = [sys.executable, "-m", "dask"], ["--dashboard-address", "127.0.0.1:0"]
+    lines = (
+        ["scheduler", "--host", address],
+        ["worker", address, "--host", "127.0.0.1", "--no-nanny", "--nthreads", "1"],
+    )
+    processes = [subprocess.Popen([*dask, *line, *local], cwd=tmp_path, env=secure) for line in lines]
+    try:
+        cli("fit", scan, "-o", "model")
+        job = "segment", scan, "--model", "model", "-o"
+        assert cli.run(*job, "far.laz", "--scheduler", address, env=secure, timeout=200).returncode == 0
+        cli(*job, "near.laz")
+        assert (tmp_path / "far.laz").read_bytes() == (tmp_path / "near.laz").read_bytes()
+        stranger = cli.run(*job, "other.laz", "--scheduler", address)
+        assert (stranger.returncode, "cannot reach a scheduler" in stranger.stderr) == (1, True)
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_laz_scan_comes_back_the_same_whether_or_not_its_records_were_kept(road, tmp_path, monkeypatch):
+    cloud, _, model, whole = road
+    fewpoint.write(tmp_path / "a.laz", cloud.with_field("gps_time", np.arange(len(cloud)) / 7))
+    monkeypatch.setattr(formats.chunks, "__defaults__", (40_000,))
+    outputs, reads, chunks = [], [], formats.chunks
+    monkeypatch.setattr(formats, "chunks", lambda *arguments: reads.append(1) or chunks(*arguments))
+    for threads in (2, 8):
+        reads.clear()
+        with parallel.threads(threads):
+            run(survey_of(tmp_path, "a.laz"), model)
+        outputs.append((len(reads), (tmp_path / "out/a.laz").read_bytes()))
+        assert (labels_in(tmp_path, ["a.laz"]) == whole).mean() >= 0.999
+        (tmp_path / "out/a.laz").unlink()
+    assert [count for count, _ in outputs] == [2, 3]
+    assert outputs[0][1] == outputs[1][1]
+
+
+def test_tiles_of_sparse_points_hold_fewer_of_them():
+    places = np.indices((200, 200)).reshape(2, -1).T
+
+    def fullest(count):
+        cores = list(tiles.plan(places, np.full(len(places), count), 1, np.ones(len(places), bool)))
+        assert (sum(core.holds(places).astype(int) for core in cores) == 1).all()
+        return count * max(core.holds(places).sum() for core in cores)
+
+    assert fullest(100) < 700_000 < 2_000_000 < fullest(100_000) <= tiles.TILE_POINTS
+
+
+@pytest.mark.parametrize("use", [(), ("age",)])
+def test_tiles_in_memory_reproduce_the_whole_where_one_end_is_dark(use, road):
+    cloud, truth, _, _ = road
+    along = cloud.xyz[:, 0] - cloud.xyz[:, 0].min()
+    rgb = cloud.rgb.astype(np.uint16) * np.where(along > 250, 1, 257)[:, None]
+    scan = Cloud(cloud.xyz, rgb, age=truth + np.random.default_rng(0).normal(0, 9, len(truth)))
+    model = Segmenter(use=use).fit(scan, demo.dabs(cloud.xyz, truth, 1))
+    whole, model.whole_points = model.predict(scan), 30_000
+    assert (model.predict(scan) == whole).mean() >= 0.999

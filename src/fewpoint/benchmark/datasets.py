@@ -85,7 +85,7 @@ class Dataset:
         path = self.paths[block]
         with blaming(path):
             try:
-                points = np.load(path, mmap_mode="r", allow_pickle=False)
+                points = np.load(str(path), mmap_mode="r", allow_pickle=False)  # a Path would be resolved each time
             except (ValueError, EOFError) as error:
                 raise InputError("not an array of numbers, or a truncated one") from error
             if points.ndim != 2 or points.shape[1] != 7 or points.dtype.kind not in "fiu":

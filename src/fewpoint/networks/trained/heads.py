@@ -30,8 +30,8 @@ class Projection(nn.Module):
     def forward(self, features: Tensor, unit: bool = False) -> Tensor:
         """`unit` says that the features have length 1 already."""
         rows = (features if unit else functional.normalize(features, dim=-1)).flatten(0, -2)
-        for number, layer in enumerate(self.children()):
-            rows = layer(rows) if number % 2 else layer(rows).relu_()
+        for layer in self.children():
+            rows = _linear(layer, rows) if isinstance(layer, nn.Linear) else layer(rows).relu_()
         return rows.unflatten(0, features.shape[:-1])
 
 
@@ -164,6 +164,14 @@ class ResidualHead(nn.Module):
 def way_sums(support: Ways, mask: Ways, sums_of: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """Ways x 2 x C: what `sums_of` gives for outside and inside each block's mask, added up over the shots."""
     return torch.stack([torch.stack(list(map(sums_of, *way))).sum(0) for way in zip(support, mask, strict=True)])
+
+
+def _linear(layer: nn.Linear, rows: Tensor) -> Tensor:
+    """On the CPU as a convolution, which PyTorch gives to oneDNN. Its BLAS takes twice as long on AMD's processors."""
+    if not rows.is_cpu:
+        return layer(rows)
+    image = rows[None, :, None].permute(0, 3, 1, 2)
+    return functional.conv2d(image, layer.weight[..., None, None], layer.bias).permute(0, 2, 3, 1).flatten(0, 2)
 
 
 def _fixed(block: Tensor) -> Tensor:
