@@ -5,6 +5,7 @@
 
 import sys
 import tempfile
+from functools import partial
 
 import numpy as np
 from common import SHARED, heading, load_shared, measure_process, row, seconds, unpack_s3dis
@@ -65,8 +66,8 @@ def trained(plain, task):
             )
             model, trainer = TrainedModel(net, wiring="released"), Trainer(data, name, Setup(), {})
             assert agrees(torch.stack(model.scores([task])[0]), plain.scores(name))
-            yardstick, ours = seconds(plain.scores, name, repeats=7), seconds(model.predict, task, repeats=25)
-            step = seconds(trainer.step, 0, repeats=25)
+            jobs = partial(plain.scores, name), partial(model.predict, task), partial(trainer.step, 0)
+            yardstick, ours, step = np.median([[seconds(job, repeats=5) for job in jobs] for _ in range(5)], axis=0)
             row(
                 name,
                 f"{yardstick:.2f}",
@@ -87,7 +88,7 @@ def harness(plain, task):
             model = FreeModel(golden_encoder(name))
             pairs = [
                 (Trial(trial.data, trial.setup).run(model).seconds, seconds(parallel.each, model.predict, tasks))
-                for _ in range(3)
+                for _ in range(7)
             ]
             row(name, f"{np.median([whole / own for whole, own in pairs]) - 1:.1%}")
 
