@@ -184,3 +184,9 @@ def test_text_of_many_blocks_keeps_its_rows_and_line_numbers(tmp_path):
         (tmp_path / "c.csv").write_bytes("\r\n".join([*rows[:155_000], damaged, *rows[155_000:]]).encode())
         with pytest.raises(fewpoint.FileError, match=f"line 155001 {cause}"):
             fewpoint.read(tmp_path / "c.csv")
+
+
+def test_only_the_cells_that_changed_are_written_anew(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z,class\n1.0,2,3,2.000\n4,5.50,6,0.000\n")
+    fewpoint.write(tmp_path / "b.csv", fewpoint.read(tmp_path / "a.csv").with_labels([2, 6]))
+    assert (tmp_path / "b.csv").read_text() == "x,y,z,class\n1.0,2,3,2.000\n4,5.50,6,6\n"

@@ -152,3 +152,11 @@ def test_a_thinned_scan_loads_its_labels_and_exports_whole(scan, street, tmp_pat
     fewpoint.write(scan, street[0].select(slice(None, None, -1)), overwrite=True)
     with pytest.raises(FileError, match="other points"):
         Project(scan, tmp_path / "work", "classification", None)
+
+
+def test_a_painted_code_1_is_loaded_and_not_overwritten(street, tmp_path):
+    cloud, _, dabs = street
+    fewpoint.write(tmp_path / "scan.laz", cloud.with_labels(np.where(dabs == 20, 1, dabs)))
+    with pytest.warns(fewpoint.FewpointWarning, match="code 1"):
+        project = Project(tmp_path / "scan.laz", tmp_path / "work", "classification", None)
+    assert (fewpoint.read(project.export("labelled")).labels[dabs == 20] == 1).all()

@@ -130,3 +130,12 @@ def test_model_files_that_cannot_be_trusted_are_refused(street, tmp_path):
         path.write_bytes(data)
         with pytest.raises(FileError, match=cause):
             Segmenter.load(path)
+
+
+def test_labels_that_were_meant_to_be_blank_do_not_pass_in_silence(street):
+    cloud, truth, _ = street
+    few = np.where(np.arange(len(truth)) % 50 == 0, truth, -1)
+    with pytest.raises(InputError, match="255, which is -1 as uint8"):
+        Segmenter().fit(cloud, few.astype(np.uint8))
+    with pytest.warns(FewpointWarning, match="nearly all points are labelled 1"):
+        Segmenter().fit(cloud, np.abs(few))

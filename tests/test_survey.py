@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import laspy
 import numpy as np
@@ -303,19 +304,22 @@ def test_a_cluster_runs_under_the_manuals_tls_settings(cli, scan, tmp_path):
 
 def test_a_laz_scan_comes_back_the_same_whether_or_not_its_records_were_kept(road, tmp_path, monkeypatch):
     cloud, _, model, whole = road
-    fewpoint.write(tmp_path / "a.laz", cloud.with_field("gps_time", np.arange(len(cloud)) / 7))
+    fewpoint.write(
+        tmp_path / "a.laz", cloud.with_field("\u0432\u044b\u0441\u043e\u0442\u0430", np.arange(len(cloud)) / 7)
+    )
     monkeypatch.setattr(formats.chunks, "__defaults__", (40_000,))
     outputs, reads, chunks = [], [], formats.chunks
     monkeypatch.setattr(formats, "chunks", lambda *arguments: reads.append(1) or chunks(*arguments))
-    for threads in (2, 8):
+    for threads, free in [(2, 10**12), (8, 10**12), (2, 100 * len(cloud))]:
+        monkeypatch.setattr(shutil, "disk_usage", lambda folder, free=free: SimpleNamespace(free=free))
         reads.clear()
         with parallel.threads(threads):
             run(survey_of(tmp_path, "a.laz"), model)
         outputs.append((len(reads), (tmp_path / "out/a.laz").read_bytes()))
         assert (labels_in(tmp_path, ["a.laz"]) == whole).mean() >= 0.999
         (tmp_path / "out/a.laz").unlink()
-    assert [count for count, _ in outputs] == [2, 3]
-    assert outputs[0][1] == outputs[1][1]
+    assert [count for count, _ in outputs] == [2, 3, 3]
+    assert len({data for _, data in outputs}) == 1
 
 
 def test_tiles_of_sparse_points_hold_fewer_of_them():
@@ -329,7 +333,7 @@ def test_tiles_of_sparse_points_hold_fewer_of_them():
     assert fullest(100) < 700_000 < 2_000_000 < fullest(100_000) <= tiles.TILE_POINTS
 
 
-@pytest.mark.parametrize("use", [(), ("age",)])
+@pytest.mark.parametrize("use", [(), ("age", "red")])
 def test_tiles_in_memory_reproduce_the_whole_where_one_end_is_dark(use, road):
     cloud, truth, _, _ = road
     along = cloud.xyz[:, 0] - cloud.xyz[:, 0].min()
@@ -338,3 +342,51 @@ def test_tiles_in_memory_reproduce_the_whole_where_one_end_is_dark(use, road):
     model = Segmenter(use=use).fit(scan, demo.dabs(cloud.xyz, truth, 1))
     whole, model.whole_points = model.predict(scan), 30_000
     assert (model.predict(scan) == whole).mean() >= 0.999
+
+
+def test_a_named_colour_band_and_far_strays_leave_a_survey_as_the_whole(road, tmp_path):
+    cloud, truth, _, _ = road
+    model = Segmenter(use=["red"]).fit(cloud, demo.dabs(cloud.xyz, truth, 1))
+    scan = Cloud(np.r_[cloud.xyz, [[0, 0, 0], [-1e9, 1e12, 5]]], np.r_[cloud.rgb, cloud.rgb[:2]])
+    fewpoint.write(tmp_path / "a.ply", scan)
+    run(survey_of(tmp_path, "a.ply"), model)
+    same = labels_in(tmp_path, ["a.ply"]) == model.predict(scan)
+    assert same.mean() >= 0.999
+    assert same[-2:].all()
+
+
+def test_a_sheet_of_only_the_labelled_spots_is_found_in_the_scan(cli, street, scan, tmp_path):
+    cloud, _, dabs = street
+    fewpoint.write(tmp_path / "bare.laz", cloud)
+    fewpoint.write(tmp_path / "spots.csv", Cloud(cloud.xyz[dabs >= 0]).with_labels(dabs[dabs >= 0]))
+    cli("segment", "bare.laz", "--examples", scan, "-o", "expected.laz")
+    assert "note" not in cli("segment", "bare.laz", "--examples", "spots.csv", "-o", "out.laz").stderr
+    assert (tmp_path / "out.laz").read_bytes() == (tmp_path / "expected.laz").read_bytes()
+    assert "note" not in cli("fit", "spots.csv", "bare.laz", "-o", "with").stderr
+    assert "spots.csv holds labelled spots alone" in cli("fit", "spots.csv", "-o", "without").stderr
+
+
+def test_a_fully_labelled_scan_is_not_taken_for_spots(cli, street, tmp_path):
+    fewpoint.write(tmp_path / "truth.laz", street[0].with_labels(np.where(street[1] == 20, 7, street[1])))
+    (note,) = [line for line in cli("fit", "truth.laz", "-o", "model").stderr.splitlines() if "note" in line]
+    assert f"{(street[1] == 20).sum():,} labelled points teach nothing" in note
+
+
+def test_folders_are_scored_by_name(cli, street, tmp_path):
+    cloud, truth, _ = street
+    for folder, suffix, labels in (("result", "ply", [truth, np.full_like(truth, 2)]), ("truth", "laz", [truth] * 2)):
+        (tmp_path / folder).mkdir()
+        for name, each in zip("ab", labels, strict=True):
+            fewpoint.write(tmp_path / folder / f"{name}.{suffix}", cloud.with_labels(each))
+    report = json.loads(cli("score", "result", "truth", "--json").stdout)
+    assert (report["points"], report["iou"]["6"]) == (2 * len(cloud), 50)
+    (tmp_path / "truth/b.laz").unlink()
+    cli.refuses("score", "result", "truth", saying=["b.ply", "no scan of that name"])
+
+
+def test_only_scans_that_lie_together_share_a_preview(road, tmp_path):
+    cloud, _, model, _ = road
+    names, _ = split(cloud, tmp_path)
+    shutil.copy(tmp_path / names[0], tmp_path / "again.ply")
+    run(survey := survey_of(tmp_path, *names, "again.ply"), model)
+    assert [path.name for path in survey.one_place] == names

@@ -73,12 +73,12 @@ class Cloud:
     def labels(self) -> np.ndarray | None:
         return self.fields.get(self.find(LABELS) or LABELS)
 
-    def colour(self) -> np.ndarray | None:
+    def colour(self, white: int | None = None) -> np.ndarray | None:
         """n x 3 float32 in [0, 1], or None where there is no colour or all points have the same."""
         if not all(band in self for band in COLOUR) or not any(varies(self[band]) for band in COLOUR):
             return None
         rgb = np.nan_to_num(np.stack([self[band] for band in COLOUR], axis=1, dtype=np.float32), copy=False)
-        return rgb / np.float32(self.white())
+        return rgb / np.float32(white or self.white())
 
     def white(self) -> int:
         """1, 255 or 65,535: the value of full colour."""

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+
 from fewpoint.errors import FileError, blaming
 
 PathLike = str | os.PathLike[str]
@@ -49,6 +51,13 @@ def writing(path: Path, overwrite: bool, before_naming: Callable[[Path], None] |
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def save_array(path: Path, array: np.ndarray) -> None:
+    """As `np.save` does, which would hide the cause of a failed write."""
+    with writing(path, overwrite=True) as stream:
+        np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
+        stream.write(array.reshape(-1).view(np.uint8).data)
 
 
 def leftovers(paths: Sequence[Path]) -> list[Path]:

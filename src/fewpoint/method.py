@@ -15,6 +15,7 @@ class Piece(NamedTuple):
 
     cloud: Cloud
     sources: tuple[str, ...]  # those of the method's sources that the whole scan has
+    white: int  # of the whole scan, so that a dark tile is not taken for one with fewer bits
     core: Box | None = None  # of a tile. Its other points are context, and what is said of them means nothing.
 
 

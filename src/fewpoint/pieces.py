@@ -5,24 +5,17 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from fewpoint import frames, tiles
-from fewpoint.cloud import COLOUR, UNLABELLED, Cloud
+from fewpoint.cloud import UNLABELLED, Cloud
 from fewpoint.method import Lesson, Piece
-from fewpoint.sources import fields_of, held, present
-
-
-def lean(cloud: Cloud, sources: Collection[str]) -> Cloud:
-    """With only the fields of those sources, under their usual names."""
-    bare = Cloud(cloud.xyz)
-    bare.update({name: cloud[name] for name in fields_of(*held(cloud, sources))})
-    return bare
+from fewpoint.sources import only, present
 
 
 def whole(cloud: Cloud, sources: Collection[str], units: frames.Units | None = None) -> Piece:
     """A cloud as a method sees it. `units` are the examples'."""
     varying = tuple(present(cloud, sources))
-    bare = lean(cloud, varying)
+    bare = only(cloud, varying)
     bare.xyz = frames.working_positions(cloud.xyz, cloud.frame, units)
-    return Piece(bare, varying)
+    return Piece(bare, varying, bare.white())
 
 
 def tiled(
@@ -32,7 +25,7 @@ def tiled(
 
     With labels, the tiles cover only a bounded share of the labelled squares.
     """
-    squares, white = lattice.squares(piece.cloud.xyz), np.float32(piece.cloud.white())
+    squares = lattice.squares(piece.cloud.xyz)
     wanted = np.ones(len(squares.counts), bool)
     if labels is not None:
         wanted = tiles.squares_to_learn_from(squares.counts, squares.of_point[labels >= 0], labels[labels >= 0], seed)
@@ -40,14 +33,8 @@ def tiled(
     for core in tiles.plan(squares.places, squares.counts, lattice.halo, wanted, size):
         near = np.flatnonzero(core.grown(lattice.halo).holds(squares.places))
         points = np.concatenate([by_square[square] for square in near])
-        tile = piece.cloud.select(points)
-        if "colour" in piece.sources:  # a dark tile must not be taken for one with fewer bits
-            tile.update({band: tile[band].astype(np.float32) / white for band in COLOUR})
-        yield (
-            Piece(tile, piece.sources, core),
-            points,
-            np.repeat(core.holds(squares.places[near]), squares.counts[near]),
-        )
+        tile = piece._replace(cloud=piece.cloud.select(points), core=core)
+        yield tile, points, np.repeat(core.holds(squares.places[near]), squares.counts[near])
 
 
 def lessons(piece: Piece, labels: np.ndarray, lattice: tiles.Lattice, most_points: int, seed: int) -> Iterator[Lesson]:

@@ -20,6 +20,7 @@ from fewpoint.pyramid import advice
 from fewpoint.pyramid.model import Pyramid
 
 MAX_CLASSES = 256
+_MOSTLY = 0.9
 
 _PARAMETERS = ("method", "weights", "use", "settings", "seed", "device", "threads", "whole_points")
 
@@ -74,6 +75,10 @@ class Segmenter:
         """Learn from a cloud and one integer a point, negative for unlabelled; or from a list of each."""
         examples = _examples(clouds, labels)
         codes, counts = np.unique(np.concatenate([given[given >= 0] for _, given in examples]), return_counts=True)
+        if codes.max(initial=0) > 1 and counts[codes <= 1].sum() > _MOSTLY * sum(len(given) for _, given in examples):
+            warn(
+                f"nearly all points are labelled {codes[counts.argmax()]}, which is learned as a class; -1 is no class"
+            )
         sources = self.blank_method().sources
         units = frames.units_of(examples[0][0].frame)
         wholes = [pieces.whole(cloud, sources, units) for cloud, _ in examples]
@@ -192,6 +197,11 @@ class Segmenter:
             raise InputError("this Segmenter is not fitted yet: call fit or load first")
         return self._fitted
 
+    @property
+    def can_advise(self) -> bool:
+        """Whether the method offers `trust` and `suggest`."""
+        return self.method == DEFAULT_METHOD
+
     def blank_method(self) -> Method:
         chosen = self.method, self.weights, self._own_fields, self.settings, self.seed, self.device
         return catalogue.for_scans(*chosen, self._memory)
@@ -269,7 +279,11 @@ def _examples(clouds: Any, labels: Any) -> list[tuple[Cloud, np.ndarray]]:
         raise InputError(f"each cloud needs its own labels: there are {len(labels):,} for {len(clouds)} clouds")
     examples = []
     for (placed, finite), given in zip(map(_placed, clouds), labels, strict=True):
-        checked = as_labels(given, len(finite))
+        checked, kind = as_labels(given, len(finite)), np.asarray(given).dtype
+        if kind.kind == "u" and np.count_nonzero(checked == np.iinfo(kind).max) > _MOSTLY * len(checked):
+            raise InputError(
+                f"nearly all labels are {np.iinfo(kind).max}, which is -1 as {kind}: use .astype(int) first"
+            )
         if len(placed):
             examples.append((placed, checked if len(placed) == len(finite) else checked[finite]))
     if not examples:

@@ -24,3 +24,10 @@ def held(cloud: Cloud, sources: Collection[str]) -> list[str]:
 def present(cloud: Cloud, sources: Collection[str]) -> list[str]:
     """The sources that a cloud has, and that vary in it."""
     return [source for source in held(cloud, sources) if any(varies(cloud[name]) for name in fields_of(source))]
+
+
+def only(cloud: Cloud, sources: Collection[str]) -> Cloud:
+    """With just the fields of those sources, under their usual names."""
+    bare = Cloud(cloud.xyz)
+    bare.update({name: cloud[name] for name in fields_of(*held(cloud, sources))})
+    return bare

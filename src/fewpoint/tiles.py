@@ -18,7 +18,7 @@ from fewpoint.ops.simd import kernel
 TILE_POINTS = 6_000_000
 _HALO_COST, _SPARSE_COST, _SQUARE_COST = 0.35, 8, 40_000
 _LESSON_POINTS = 8_000_000
-_FARTHEST = 2**30
+FARTHEST = 2**20 - 1  # squares from the origin; a stray beyond is put there
 
 
 class Box(NamedTuple):
@@ -64,7 +64,7 @@ class Lattice(NamedTuple):
         numbers, counts = zip(
             *parallel.each(lambda pair: renumber(*pair), zip(spans, by_span, strict=True)), strict=True
         )
-        places = np.stack([distinct >> 31, distinct & (2**31 - 1)], axis=1) - _FARTHEST
+        places = np.stack([distinct >> 31, distinct & (2**31 - 1)], axis=1) - FARTHEST
         return Squares(places, np.bincount(np.concatenate(numbers), np.concatenate(counts)).astype(np.int64), square)
 
 
@@ -128,8 +128,8 @@ def _number_squares(
     for point in range(len(xyz)):
         code = 0
         for axis in range(2):
-            place = min(max(np.floor((xyz[point, axis] - origin[axis]) * scale), -_FARTHEST), _FARTHEST - 1)
-            code = code << 31 | int(place) + _FARTHEST
+            place = min(max(np.floor((xyz[point, axis] - origin[axis]) * scale), -FARTHEST), FARTHEST)
+            code = code << 31 | int(place) + FARTHEST
         square[point], count = number_of(code, seen, codes, count)
     return count
 

@@ -65,6 +65,8 @@ def audit(model: Model, data: Dataset, setup: Setup | None = None) -> Audit:
     }
     used = [f"{_LEAKS[name]} ({each.gain:.1f} points)" for name, each in leaks.items() if each.used]
     finding = f"This model leans on {' and on '.join(used)}." if used else "This model uses none of the three leaks."
+    if (inflation := scores["published"] - scores["published, scored as if uniform"]) >= _MATERIAL:
+        finding += f" Denser classes also raise any model's IoU, and this one's by {inflation:.1f}."
     return Audit(
         scores,
         leaks,

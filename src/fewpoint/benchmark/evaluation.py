@@ -115,7 +115,8 @@ class Trial:
     def _tally(self, episode: Episode, answer: Sequence[np.ndarray]) -> np.ndarray:
         size, guesses = len(episode.classes) + 1, [np.asarray(labels) for labels in answer]
         if [each.shape for each in guesses] != [each.shape for each in episode.truth]:
-            raise InputError("a model must give each query one class a point")
+            wanted, given = [each.shape for each in episode.truth], [each.shape for each in guesses]
+            raise InputError(f"a model must give each query one class a point: shapes {wanted}, not {str(given)[:80]}")
         guess = np.concatenate(guesses)
         if guess.dtype.kind not in "iub" or guess.min() < 0 or guess.max() >= size:
             raise InputError(f"a model's classes must be whole numbers from 0 to {size - 1}")

@@ -20,14 +20,14 @@ from fewpoint.networks.encoder import Blocks, Encoder, open_encoder
 from fewpoint.networks.features import Features
 from fewpoint.networks.levels import draw
 from fewpoint.networks.prototypes import class_sums, episode_prototypes, log_scores, with_floor
-from fewpoint.networks.scans import to_numpy
-from fewpoint.ops import Array
+from fewpoint.ops import Array, to_numpy
 from fewpoint.segmenter import Segmenter
 from fewpoint.settings import configured
 
 CACHE_MEGABYTES = 2000
 GPU_BATCH = 64  # episodes
 
+_FIRST_CODE = 2  # a Segmenter suspects a common 0 or 1 of meaning no class
 _ON_SCANNET = {name: {"levels": 2, "beta": 20} for name in ("seg-nn", "taylorseg-nn")}
 # An episode's supports are other objects than its queries, so their colours and their class shares do not carry over.
 _PYRAMID_IN_EPISODES = {"emphasis": "objects", "priors": False, "refits": 0, "waves": 1024}
@@ -121,19 +121,26 @@ class FreeModel:
         )
 
 
-class BatchedFreeModel:
-    """A training-free network on a GPU, where the blocks of many episodes go through together."""
+class BatchedModel:
+    """A network that can take the blocks of many episodes together."""
 
     batch = GPU_BATCH
-
-    def __init__(self, encoder: Encoder) -> None:
-        self.encoder, self.network = encoder, encoder.network
 
     def warm_up(self, task: Task) -> None:
         self.predict(task)
 
     def predict(self, task: Task) -> list[np.ndarray]:
         return next(self.predict_batch([task]))
+
+    def predict_batch(self, tasks: Sequence[Task]) -> Iterator[list[np.ndarray]]:
+        raise NotImplementedError
+
+
+class BatchedFreeModel(BatchedModel):
+    """A training-free network on a GPU."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder, self.network = encoder, encoder.network
 
     def predict_batch(self, tasks: Sequence[Task]) -> Iterator[list[np.ndarray]]:
         runs = [with_floor(self.network, scores).argmax(-1).short() for scores in self.log_scores(tasks)]
@@ -183,8 +190,11 @@ class PyramidModel:
         if len(np.unique(np.concatenate(labels))) == 1:
             return [np.full(len(query.xyz), labels[0][0]) for query in task.queries]
         model = Segmenter(settings={"dabs": len(task.supports[0]), **self.settings}, seed=self.seed)
-        model.fit([Cloud(block.xyz, block.rgb) for way in task.supports for block in way], labels)
-        return [model.predict(Cloud(query.xyz, query.rgb)) for query in task.queries]
+        model.fit(
+            [Cloud(block.xyz, block.rgb) for way in task.supports for block in way],
+            [each + _FIRST_CODE for each in labels],
+        )
+        return [model.predict(Cloud(query.xyz, query.rgb)) - _FIRST_CODE for query in task.queries]
 
 
 def _bytes_a_point(network: Network) -> int:

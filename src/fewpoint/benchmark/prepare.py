@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import io
 import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -141,9 +140,7 @@ def _cut(room: Room, spec: Spec, folder: Path, least_points: int, recipe: object
             if len(each) >= least_points
         ]
     for number, block in enumerate(blocks):
-        with files.writing(block_path(number), overwrite=True) as stream, io.BytesIO() as buffer:
-            np.save(buffer, points[block])
-            stream.write(buffer.getvalue())
+        files.save_array(block_path(number), points[block])
     for number in range(len(blocks), int(count)):
         block_path(number).unlink(missing_ok=True)
     with files.writing(marker, overwrite=True) as stream:

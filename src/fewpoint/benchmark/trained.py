@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from fewpoint.benchmark.episodes import Task
-from fewpoint.benchmark.models import GPU_BATCH, stacked
+from fewpoint.benchmark.models import GPU_BATCH, BatchedModel, stacked
 from fewpoint.errors import InputError
 from fewpoint.networks.trained import TrainedNet
 from fewpoint.ops.torch import one_thread
 
 
-class TrainedModel:
+class TrainedModel(BatchedModel):
     def __init__(self, net: TrainedNet, trained_on: Sequence[str] = (), wiring: str | None = None) -> None:
         self.net, self.trained_on = net, trained_on
         self.thread_safe, self.batch = (True, 1) if net.device == "cpu" else (False, GPU_BATCH)
@@ -20,12 +20,6 @@ class TrainedModel:
             raise InputError(f"this network has no wiring {wiring!r}; the attention heads have paper and released")
         if wiring:
             net.head.wiring = wiring
-
-    def warm_up(self, task: Task) -> None:
-        self.predict(task)
-
-    def predict(self, task: Task) -> list[np.ndarray]:
-        return next(self.predict_batch([task]))
 
     def predict_batch(self, tasks: Sequence[Task]) -> Iterator[list[np.ndarray]]:
         return ([each.argmax(-1).cpu().numpy() for each in scores] for scores in self.scores(tasks))

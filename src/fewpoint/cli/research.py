@@ -74,7 +74,7 @@ def prepare(
     if as_json:
         show_json(report)
     else:
-        show(f"{report['blocks']:,} blocks, {spec.block_size:g} wide, from {report['rooms']:,} scans are in {out}")
+        show(f"Cut {report['rooms']:,} scans into {report['blocks']:,} blocks of side {spec.block_size:g}, in {out}")
     raise Exit(1 if report["failed"] else 0)
 
 

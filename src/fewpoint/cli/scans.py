@@ -88,7 +88,7 @@ def segment(
     """Fill in the classes of scans, from a few labelled points."""
     from fewpoint import formats, parallel
     from fewpoint.segmenter import Segmenter
-    from fewpoint.survey import labelling, learning, legend, reports
+    from fewpoint.survey import labelling, learning
 
     if bool(examples or cutouts) == bool(model_file):
         raise InputError("give either examples, as --examples FILE or --class NAME=FILE, or --model FILE")
@@ -117,19 +117,14 @@ def segment(
             lessons = learning.Examples(model, taught, field, codes, options.parse_cutouts(cutouts), paths)
             survey.check(lessons.classes.tolist(), lessons.names)
             lessons.teach(outputs[0].parent)
+            _say_left_alone(lessons.left_alone)
             del lessons
             model.forget()
         classes, results = _say_classes(model), survey.label(model, scheduler)
     if preview and results:
-        share, names = (
-            pictures.MOST_POINTS / sum(result["points"] for result in results),
-            legend.Legend(model.class_names),
-        )
-        panel = pictures.Panel(
-            out.name, *reports.thinned([Path(result["output"]) for result in results], field, share, names)
-        )
-        shown = sorted({*model.classes_.tolist(), *set(panel.labels[panel.labels > 0].tolist())})
-        pictures.draw(preview, [panel, pictures.cutaway(panel)], {c: _class_title(model, c) for c in shown}, overwrite)
+        _draw_preview(preview, survey.one_place, results, field, model, overwrite)
+    if sum(result["kept"] - result["filled"] for result in results) > 0:
+        say("note: most points had a class already, and kept it; --relabel replaces them")
     for error in survey.failed:
         say(f"error: {error}")
     if as_json:
@@ -169,6 +164,7 @@ def fit(
     paths, cut = formats.find_scans(examples), options.parse_cutouts(cutouts)
     lessons = learning.Examples(model, [] if cut else paths, field, options.parse_codes(unlabelled), cut, paths)
     lessons.teach(out.parent).save(out, overwrite=overwrite)
+    _say_left_alone(lessons.left_alone)
     if as_json:
         show_json({"model": str(out), **model.summary(), "classes": _classes(model)})
     else:
@@ -177,8 +173,11 @@ def fit(
 
 
 def score(
-    result: Annotated[Path, Argument(metavar="RESULT", help="A labelled scan.")],
-    truth: Annotated[Path, Argument(metavar="TRUTH", help="The same points with their true classes.")],
+    result: Annotated[Path, Argument(metavar="RESULT", help="A labelled scan, or a folder of them.")],
+    truth: Annotated[
+        Path,
+        Argument(metavar="TRUTH", help="The same points with their true classes, under the same names in a folder."),
+    ],
     field: options.Field = "classification",
     unlabelled: options.Unlabelled = None,
     as_json: options.Json = False,
@@ -228,6 +227,29 @@ def _output_folder(folder: Path, wanted: bool) -> Iterator[None]:
                 folder.rmdir()
 
 
+def _draw_preview(
+    path: Path, outputs: list[Path], results: list[dict[str, Any]], field: str, model: "Segmenter", overwrite: bool
+) -> None:
+    from fewpoint import pictures
+    from fewpoint.survey import legend, reports
+
+    points = sum(result["points"] for result in results if Path(result["output"]) in outputs)
+    title = outputs[0].name + f" and {len(outputs) - 1} beside it" * (len(outputs) > 1)
+    share, names = pictures.MOST_POINTS / points, legend.Legend(model.class_names)
+    panel = pictures.Panel(title, *reports.thinned(outputs, field, share, names))
+    shown = sorted({*model.classes_.tolist(), *set(panel.labels[panel.labels > 0].tolist())})
+    pictures.draw(
+        path, [panel, pictures.cutaway(panel)], {code: _class_title(model, code) for code in shown}, overwrite
+    )
+
+
+def _say_left_alone(count: int) -> None:
+    if count:
+        say(
+            f"note: {count:,} labelled points teach nothing, being withheld, LAS noise (7 and 18) or without a position"
+        )
+
+
 def _in_words(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key}: {_in_words(each)}" for key, each in value.items() if each is not None) or "none"
@@ -252,7 +274,7 @@ def _class_title(model: "Segmenter", code: int) -> str:
 
 def _classes(model: "Segmenter") -> list[dict[str, Any]]:
     """Each class, with how far to trust it where the method can tell."""
-    trust = model.trust() if model.method == "pyramid" else {}
+    trust = model.trust() if model.can_advise else {}
     extra = {code: {"patches": each.patches, "estimated_iou": each.iou} for code, each in trust.items()}
     return [each | extra.get(each["code"], {}) for each in model.summary()["classes"]]
 

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from fewpoint import progress
@@ -63,6 +64,7 @@ def reporting() -> Iterator[None]:
         yield
 
 
+@cache
 def announce_compiling() -> None:
     """Say so if Numba starts to compile, which it does only for kernels that are not on disk yet."""
     from numba.core import event
@@ -73,7 +75,7 @@ def announce_compiling() -> None:
         def on_start(self, _: object) -> None:
             if not self.said:
                 self.said = True
-                say("Compiling kernels for this processor. This happens once.")
+                say("Compiling kernels that this job is the first to need. They are kept for later runs.")
 
         def on_end(self, _: object) -> None:
             pass

@@ -82,6 +82,8 @@ def rehearse(path: Path, cloud: Cloud) -> None:
 
 
 def _format(path: Path, known: dict[str, str], verb: str) -> ModuleType:
+    if path.suffix.lower() == ".fewpoint":
+        raise FileError(path, "this is the name of a model, not of a scan; a model goes after --model")
     if (name := known.get(path.suffix.lower())) is None:
         raise FileError(path, f"cannot {verb} this kind of file; the name must end in one of {' '.join(known)}")
     return import_module(f"fewpoint.formats.{name}")

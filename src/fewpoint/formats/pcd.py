@@ -9,7 +9,7 @@ from typing import BinaryIO
 import lzf
 import numpy as np
 
-from fewpoint.cloud import COLOUR, Cloud, colour_depth
+from fewpoint.cloud import COLOUR, Cloud
 from fewpoint.errors import InputError, warn
 from fewpoint.formats import tabular
 
@@ -86,7 +86,7 @@ def _columns(cloud: Cloud, source: PcdSource) -> dict[str, np.ndarray]:
     columns, rgb = tabular.to_columns(cloud, list(source.kinds) or "xyz"), cloud.rgb
     if rgb is not None and (source.packed or (not source.kinds and rgb.dtype == np.uint8)):
         name, bits = source.packed or ("rgb", np.zeros(len(cloud), "u4"))
-        bands = rgb if rgb.dtype == np.uint8 else np.rint(rgb * (255 / colour_depth(rgb.max(initial=0))))
+        bands = rgb if rgb.dtype == np.uint8 else np.rint(rgb * (255 / cloud.white()))
         bits = (bits & 0xFF000000 | bands.astype("u4") @ (1 << np.array(_SHIFTS))).astype("u4")
         # As text, a float cannot carry the bits of an opaque red, which are those of a NaN.
         whole = source.encoding == "ascii" and bool((bits >> 24).any())

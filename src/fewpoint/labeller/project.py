@@ -10,7 +10,7 @@ import numpy as np
 from fewpoint import formats, frames
 from fewpoint.classes import ASPRS, NOISE, class_colour
 from fewpoint.cloud import UNLABELLED, Cloud
-from fewpoint.errors import FileError, InputError, blaming
+from fewpoint.errors import FileError, InputError, blaming, warn
 from fewpoint.labeller.journal import Edit, Journal
 from fewpoint.segmenter import Segmenter
 from fewpoint.survey import rules
@@ -200,7 +200,16 @@ def _read(path: Path) -> Cloud:
 
 def _loaded(stored: np.ndarray, usable: np.ndarray, las: bool, unlabelled: list[int] | None) -> np.ndarray:
     """The classes that the file already has, and -1 elsewhere."""
-    blank = rules.blank_candidates(las) if unlabelled is None else unlabelled
+    blank, counts = rules.blank_candidates(las) if unlabelled is None else set(unlabelled), rules.count_codes(stored)
+    others = sum(count for code, count in counts.items() if code > 1)
+    if (
+        las
+        and unlabelled is None
+        and 2 * counts[0] > len(stored)
+        and rules.one_may_be_painted(counts, others, len(stored))
+    ):
+        warn("code 1 is as scarce as the painted classes, so it is loaded as one; --unlabelled 0,1 leaves it out")
+        blank = {0}
     loaded = np.full(len(stored), UNLABELLED, np.int32)
     known = usable[rules.has_class(stored[usable], blank)]
     if len(known) and (stored[known].max() > 65535 or len(rules.count_codes(stored[known])) > MOST_CLASSES):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from array_api_compat import to_device
 
 from fewpoint import parallel, progress
 from fewpoint.cloud import UNLABELLED
@@ -14,7 +13,7 @@ from fewpoint.networks.config import Network
 from fewpoint.networks.encoder import Blocks, Encoder, open_encoder
 from fewpoint.networks.levels import draw
 from fewpoint.networks.prototypes import class_sums, log_scores
-from fewpoint.ops import Array
+from fewpoint.ops import Array, to_numpy
 from fewpoint.tiles import Lattice
 
 _COLUMNS_A_SQUARE = 8
@@ -51,7 +50,7 @@ class BlockwiseNetwork:
 
     def believe(self, piece: Piece) -> Beliefs:
         look = "colour" if piece.sources else "plain"
-        xyz, colour = piece.cloud.xyz, piece.cloud.colour() if piece.sources else None
+        xyz, colour = piece.cloud.xyz, piece.cloud.colour(piece.white) if piece.sources else None
 
         def probabilities(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
             scores = to_numpy(self.score(self.blocks(xyz, colour, batch.points), look))[batch.first]
@@ -67,7 +66,10 @@ class BlockwiseNetwork:
         return Beliefs(np.concatenate(parts), rows)
 
     def batches(self, blocks: list[np.ndarray]) -> Iterator[Batch]:
-        """Only blocks of one size go through together, so each repeats a few points to reach one of a few sizes."""
+        """Only blocks of one size go through a GPU together, so each repeats a few points to reach one of a few sizes.
+
+        The CPU does the same, to give the same labels.
+        """
         blocks = sorted(blocks, key=len)
         steps = [1 << max(len(block).bit_length() - _SIZE_BITS, 0) for block in blocks]
         sizes = [len(block) + -len(block) % step for block, step in zip(blocks, steps, strict=True)]
@@ -87,7 +89,7 @@ class BlockwiseNetwork:
         """Batches of the blocks that hold a label, in each look, with their B x n labels."""
         for piece, labels in lessons:
             xyz = piece.cloud.xyz
-            colours = {look: piece.cloud.colour() if look == "colour" else None for look in self.looks}
+            colours = {look: piece.cloud.colour(piece.white) if look == "colour" else None for look in self.looks}
             marked = [block for block in cut_blocks(xyz, self.side, self.seed) if labels[block].max() >= 0]
             for points, first in self.batches(marked):
                 looks = {look: self.blocks(xyz, rgb, points) for look, rgb in colours.items()}
@@ -126,7 +128,3 @@ class FreeNetwork(BlockwiseNetwork):
     def restore(self, state: Mapping[str, np.ndarray], sources: tuple[str, ...]) -> None:
         self.sources, self.side, self.prototypes = sources, float(state["side"]), section(state, "prototypes")
         self.encoder = open_encoder(self.config, section(state, "draws"), self.device)
-
-
-def to_numpy(array: Array) -> np.ndarray:
-    return np.asarray(to_device(array, "cpu"))

@@ -6,6 +6,9 @@ positions are B x n x 3 and features B x n x C, in float32. No block's result de
 
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+from array_api_compat import to_device
+
 Array = Any  # whatever the backend computes on: a NumPy array or a torch tensor
 
 MAX_NEIGHBOURS = 64
@@ -69,3 +72,7 @@ class Ops(Protocol):
 
     def scatter(self, values: Array, stencil: Stencil, count: int) -> Array:
         """The transpose of `interpolate`: B x n x C fine rows, spread over `count` coarse points."""
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    return np.asarray(to_device(array, "cpu"))

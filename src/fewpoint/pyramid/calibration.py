@@ -11,6 +11,7 @@ import numpy as np
 from fewpoint import parallel
 from fewpoint.cloud import Cloud
 from fewpoint.columns import sample_columns
+from fewpoint.method import Piece
 from fewpoint.pyramid import channels
 from fewpoint.pyramid.grid import Grid, gather_cells
 from fewpoint.pyramid.search import Tree
@@ -34,10 +35,11 @@ class Calibration(NamedTuple):
         return dict(zip(self.sources, self.ranges, strict=True))
 
 
-def calibrate(clouds: Sequence[Cloud], sources: tuple[str, ...]) -> Calibration:
+def calibrate(pieces: Sequence[Piece], sources: tuple[str, ...]) -> Calibration:
+    clouds, whites = [piece.cloud for piece in pieces], [piece.white for piece in pieces]
     share = _SAMPLE_POINTS / sum(map(len, clouds))
     samples = [cloud.select(sample_columns(cloud.xyz, share)) if share < 1 else cloud for cloud in clouds]
-    grid, (ranges, contrast) = parallel.together(lambda: _grid(samples), lambda: _scales(samples, sources))
+    grid, (ranges, contrast) = parallel.together(lambda: _grid(samples), lambda: _scales(samples, whites, sources))
     return Calibration(grid, sources, ranges, contrast)
 
 
@@ -75,13 +77,15 @@ def _spacings(xyz: np.ndarray, middle: np.ndarray, size: float, leaves: int) -> 
     return distances[distances < 9e8] * np.float64(cell)
 
 
-def _scales(clouds: Sequence[Cloud], sources: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+def _scales(clouds: Sequence[Cloud], whites: Sequence[int], sources: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
     ranges = np.zeros((len(sources), 2))
     for row, source in zip(ranges, sources, strict=True):
         if fields_of(source) == [source]:
             row[:] = channels.measure_range([cloud[source] for cloud in clouds])
     range_of = dict(zip(sources, ranges, strict=True))
-    values = [channels.read_channels(cloud, sources, range_of, cloud.white()) for cloud in clouds]
+    values = [
+        channels.read_channels(cloud, sources, range_of, white) for cloud, white in zip(clouds, whites, strict=True)
+    ]
     spread = np.concatenate(values, axis=1).std(axis=1)
     # Half precision drops the last digits, which depend on the order of the points.
     return ranges, np.where(spread > 0, _CONTRAST / np.maximum(spread, 0.02), 0).astype(np.float16).astype(np.float32)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fewpoint.ops.numbering import code_table, number_of
 from fewpoint.ops.simd import WIDTH, aligned, inline, kernel, lane_numbers, load, rint, store, where
-from fewpoint.tiles import Lattice
+from fewpoint.tiles import FARTHEST, Lattice
 
 BLOCK_BITS = 8
 BLOCK = 1 << BLOCK_BITS
@@ -21,8 +21,8 @@ CHANNELS_AT, MASS = 3, 15
 
 _STEP_BITS = 7  # centroids are whole 128ths of a voxel, which float32 holds exactly wherever a tile's origin is
 _STEPS = 1 << _STEP_BITS
-_CODE_BITS = 21
-_FARTHEST = float(BLOCK * _STEPS * (2 ** (_CODE_BITS - 1) - 1))
+_CODE_BITS = FARTHEST.bit_length() + 1
+_FARTHEST = float(BLOCK * _STEPS * FARTHEST)
 
 
 class Grid(NamedTuple):

@@ -71,11 +71,10 @@ def build_layers(piece: Piece, calibration: Calibration) -> Layers:
     heights = cloud.xyz[order[ends[middle] - squares.counts[middle] : ends[middle]], 2]
     corner = grid.block_at([*cloud.xyz[order[len(cloud) // 2], :2], np.median(heights)])
     core = piece.core and Box(*((np.array(piece.core) - np.tile(corner[:2], 2)) * BLOCK).tolist())
-    white = cloud.white()
 
     def build(number: int) -> _Share:
         near = None if core is None or inside[firsts[number]] else core.grown(_MARGIN)
-        return _share(cloud.select(points[number]), piece.sources, white, calibration, corner, near)
+        return _share(cloud.select(points[number]), piece.sources, piece.white, calibration, corner, near)
 
     shares = zip(parallel.imap(build, range(len(points))), points, strict=True)
     return Layers(*_joined(shares, len(cloud), len(own_fields(calibration.sources))), inside[firsts], core)

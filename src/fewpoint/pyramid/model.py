@@ -28,9 +28,8 @@ class Pyramid:
         self.sources = tuple(dict.fromkeys([*USUAL, *use]))
 
     def calibrate(self, examples: Sequence[Piece]) -> None:
-        sources, clouds = shared_sources(examples), [piece.cloud for piece in examples]
         key = "calibration", *map(fingerprint, examples)
-        self._adopt(self.memory.recall(key, 1, lambda: calibrate(clouds, sources)))
+        self._adopt(self.memory.recall(key, 1, lambda: calibrate(examples, shared_sources(examples))))
 
     def fit(self, lessons: Iterable[Lesson], classes: int) -> None:
         described = ((self.describe(piece), labels) for piece, labels in lessons)

@@ -101,6 +101,7 @@ def _no_extremes(count: int) -> np.ndarray:
 def _model(keys: np.ndarray, every: np.ndarray, level: int, core: Box | None) -> tuple[Terrain, np.ndarray]:
     """A level's terrain, by way of the coarser levels', and the row there of each column near the core."""
     near = np.ones(len(keys), bool) if core is None else core.grown(_MARGIN * 2**level).holds(every)
+    near[0] |= not near.any()  # far from the corner, float32 can round every column out of the box
     extremes, size = every.compress(near, axis=0), np.float32(2**level)
     tree = Tree.over(extremes, (keys[near] >> 2 * (BLOCK_BITS - level)).astype(np.int32), dimensions=2)
     count = len(extremes)

@@ -69,12 +69,12 @@ def wanted(cloud: Cloud, labels: np.ndarray, classes: Sequence[int], options: Op
     return np.ones(len(cloud), bool) if options.relabel else ~rules.has_class(labels, blank)
 
 
-def spill_scan(job: Job, scan: Scan, folder: Path) -> store.Stored:
+def spill_scan(job: Job, scan: Scan, folder: Path, keep_records: bool) -> store.Stored:
     model = job.model
 
     def placed() -> Iterator[Cloud]:
-        for cloud in rereading.first(scan.path, folder):
-            lean = store.lean(cloud, model.fitted.sources)
+        for cloud in rereading.first(scan.path, folder, keep_records):
+            lean = rules.lean(cloud, model.fitted.sources)
             lean.xyz = frames.working_positions(lean.xyz, cloud.frame, model.units, scan.meridian)
             yield lean
 
@@ -90,7 +90,7 @@ def label_tile(job: Job, parts: Sequence[tuple[store.Stored, np.ndarray]], core:
         beliefs = job.model.fitted.believe(piece)
     answers = np.empty(len(beliefs.probabilities), _ANSWER)
     answers["class"], answers["confidence"] = beliefs.best()
-    store.save_array(out, np.take(answers, beliefs.rows[inside]))
+    files.save_array(out, np.take(answers, beliefs.rows[inside]))
 
 
 def write_scan(
@@ -108,7 +108,7 @@ def write_scan(
         parts = [np.asarray(held[tile])[first : first + n] for n, tile, first in own.tolist()]
         if not parts:
             return np.empty(0, _ANSWER)
-        return np.concatenate(parts).take(np.load(stored.folder / f"{chunk}.ranks.npy")).view(_ANSWER)
+        return np.concatenate(parts).take(stored.ranks(chunk)).view(_ANSWER)
 
     def labelled() -> Iterator[Cloud]:
         for chunk, cloud in enumerate(rereading.again(scan.path, stored.folder)):

@@ -12,11 +12,14 @@ import numpy as np
 from fewpoint import files, formats, frames, progress, tiles
 from fewpoint.errors import FewpointError, FileError, InputError, blaming, warn
 from fewpoint.segmenter import Segmenter, warn_if_lacking
-from fewpoint.survey import jobs, neighbours, rules, store, workers
+from fewpoint.survey import jobs, neighbours, rereading, rules, store, workers
 from fewpoint.survey.jobs import Options, Scan
 from fewpoint.survey.legend import Legend
 
+Arguments = tuple[Any, ...]
+
 _PEEK_POINTS = 50_000
+_SCRATCH_LAYOUT = 2  # raise this when the scratch files or the tiles change, so that no run resumes from older ones
 
 
 def plan_outputs(scans: Sequence[Path], out: Path, several: bool) -> list[Path]:
@@ -47,10 +50,14 @@ class Survey:
         self.scans: dict[int, Scan] = {}
         self.systems: dict[int, Hashable] = {}
         self.failed: list[FewpointError] = []
+        self.one_place: list[Path] = []  # the outputs that lie beside the first, and can share a picture
+        self._room = 0
 
     def check_outputs(self) -> None:
         """An output that an unfinished run wrote is no obstacle yet: that run may be this one."""
-        for number, (_, output) in enumerate(self.pairs):
+        for number, (path, output) in enumerate(self.pairs):
+            if not self.overwrite and output.exists() and output.resolve() == path.resolve():
+                raise FileError(output, "this is the scan itself: choose another output, or --overwrite to replace it")
             files.check_writable(output, self.overwrite or any(self.scratch.glob(f"*/{number}/written.json")))
 
     def check(self, classes: Sequence[int], names: dict[int, str]) -> None:
@@ -71,7 +78,9 @@ class Survey:
         self, model: Segmenter, scheduler: str | None = None, tile_points: int = tiles.TILE_POINTS
     ) -> list[dict[str, Any]]:
         data = model.dumps()
-        key = hashlib.sha256(data + repr((self.scans, self.options, tile_points)).encode()).hexdigest()[:20]
+        key = hashlib.sha256(
+            data + repr((_SCRATCH_LAYOUT, self.scans, self.options, tile_points)).encode()
+        ).hexdigest()[:20]
         folder = self.scratch / key
         with self._scratch(folder), workers.runner(scheduler, folder) as run:
             for number, scan in self.scans.items():
@@ -81,34 +90,45 @@ class Survey:
             job = jobs.Job(folder / "model", model.device, self.options)
             with files.writing(job.model_file, overwrite=True) as stream:
                 stream.write(data)
-            spills = {number: (job, scan, folder / str(number)) for number, scan in self.scans.items()}
+            keep = rereading.can_keep(folder, self._room)
+            spills = {number: (job, scan, folder / str(number), keep) for number, scan in self.scans.items()}
             stored = self._each(run, "Reading", jobs.spill_scan, spills)
             for sources in {each.sources for each in stored.values()}:
                 warn_if_lacking(model.fitted.sources, sources)
-            lattice, numbers, work = model.fitted.lattice, list(stored), []
-            writes: dict[int, tuple[Any, ...]] = {}
-            systems = [self.systems[number] for number in numbers]
-            for group in neighbours.groups(list(stored.values()), systems, lattice.step / 32, self.options.context):
-                members = [numbers[each] for each in group]
-                # Named by its members, since a scan that failed last time may have joined.
-                answers = folder / f"tiles-{hashlib.sha256(repr(members).encode()).hexdigest()[:12]}"
-                with blaming(answers):
-                    answers.mkdir(exist_ok=True)
-                planned, where = _plan([stored[number] for number in members], lattice.halo, tile_points)
-                work += [(job, parts, core, answers / f"{tile}.npy") for tile, (parts, core) in enumerate(planned)]
-                writes |= {
-                    n: (job, self.scans[n], stored[n], answers, w, self.overwrite)
-                    for n, w in zip(members, where, strict=True)
-                }
+            work, writes = self._tile_jobs(job, stored, model.fitted.lattice, tile_points)
             with progress.task("Labelling", len(work)) as advance:
                 for _, error in run(jobs.label_tile, work):
                     if error is not None:
                         raise error
                     advance(1)
             reports = self._each(run, "Writing", jobs.write_scan, dict(sorted(writes.items())))
+        written = {number: stored[number] for number in reports}
+        beside = min(self._groups(written, model.fitted.lattice, "auto"), default=[])
+        self.one_place = [self.pairs[number][1] for number in beside]
         return [
             {"scan": str(self.pairs[n][0]), "output": str(self.pairs[n][1])} | report for n, report in reports.items()
         ]
+
+    def _groups(self, stored: dict[int, store.Stored], lattice: tiles.Lattice, context: str) -> list[list[int]]:
+        numbers, systems = list(stored), [self.systems[number] for number in stored]
+        groups = neighbours.groups(list(stored.values()), systems, lattice.step / 32, context)
+        return [[numbers[each] for each in group] for group in groups]
+
+    def _tile_jobs(
+        self, job: jobs.Job, stored: dict[int, store.Stored], lattice: tiles.Lattice, tile_points: int
+    ) -> tuple[list[Arguments], dict[int, Arguments]]:
+        """The arguments of each tile's job, and of each scan's writing."""
+        work, writes = list[Arguments](), dict[int, Arguments]()
+        for members in self._groups(stored, lattice, self.options.context):
+            # Named by its members, since a scan that failed last time may have joined.
+            answers = job.model_file.with_name(f"tiles-{hashlib.sha256(repr(members).encode()).hexdigest()[:12]}")
+            with blaming(answers):
+                answers.mkdir(exist_ok=True)
+            planned, where = _plan([stored[number] for number in members], lattice.halo, tile_points)
+            work += [(job, parts, core, answers / f"{tile}.npy") for tile, (parts, core) in enumerate(planned)]
+            for number, places in zip(members, where, strict=True):
+                writes[number] = job, self.scans[number], stored[number], answers, places, self.overwrite
+        return work, writes
 
     def _peek(
         self, path: Path, output: Path, classes: Sequence[int], names: dict[int, str]
@@ -121,13 +141,14 @@ class Survey:
             if (fill := rules.usable(cloud) & jobs.wanted(cloud, labels, classes, self.options)).any():
                 sample = cloud.select(np.full(len(classes), fill.argmax()))
                 formats.rehearse(output, sample.with_labels(classes, self.options.field))
+                self._room += rereading.room_for(path, cloud)
                 geographic = cloud.frame is not None and cloud.frame.kind == "geographic"
                 return cloud.frame, frames.meridian_of(sample.xyz) if geographic else np.inf
         nothing = "every point has a class already, so there is nothing to fill; --relabel replaces them"
         raise FileError(path, nothing if points else "the file holds no points")
 
     def _each(
-        self, run: workers.Runner, title: str, function: Callable[..., Any], work: dict[int, tuple[Any, ...]]
+        self, run: workers.Runner, title: str, function: Callable[..., Any], work: dict[int, Arguments]
     ) -> dict[int, Any]:
         numbers, results = list(work), {}
         # A single scan reports its own progress, chunk by chunk.

@@ -39,9 +39,10 @@ def describe(path: Path, field: str) -> dict[str, Any]:
 def score(result: Path, truth: Path, field: str, unlabelled: list[int] | None) -> dict[str, Any]:
     """IoU of each class of the truth, over the points that have one there."""
     pairs, legend = Counter[tuple[int, int]](), Legend()
-    for got, expected in _side_by_side(result, truth):
+    chunks = ((pair, clouds) for pair in _paired(result, truth) for clouds in _side_by_side(*pair))
+    for (of_result, of_truth), (got, expected) in chunks:
         scored, labels = rules.usable(expected), []
-        for path, cloud in ((truth, expected), (result, got)):
+        for path, cloud in ((of_truth, expected), (of_result, got)):
             with blaming(path):
                 labels.append(legend.encode(cloud[field])[scored])
                 if len(rules.count_codes(labels[-1])) > _MOST_CODES:
@@ -49,7 +50,7 @@ def score(result: Path, truth: Path, field: str, unlabelled: list[int] | None) -
         for code in rules.count_codes(labels[0]):
             pairs.update({(code, given): n for given, n in rules.count_codes(labels[1][labels[0] == code]).items()})
     blank = set(unlabelled or ())
-    if unlabelled is None:  # a usual blank code is a class if the result gives it to a point that has another
+    if unlabelled is None and pairs:  # a usual blank code is a class if the result gives it to a point that has another
         blank = rules.blank_candidates(rules.is_las(expected)) - {given for code, given in pairs if code != given}
     pairs = Counter({pair: count for pair, count in pairs.items() if pair[0] >= 0 and pair[0] not in blank})
     if not pairs:
@@ -66,6 +67,21 @@ def score(result: Path, truth: Path, field: str, unlabelled: list[int] | None) -
         "names": legend.names,
         "confusion": matrix.tolist(),
     }
+
+
+def _paired(result: Path, truth: Path) -> list[tuple[Path, Path]]:
+    """Two files, or each scan of a folder with the truth's scan of that name."""
+    if not (result.is_dir() or truth.is_dir()):
+        return [(result, truth)]
+    truths, pairs = formats.find_scans([truth]), []
+    for path in formats.find_scans([result]):
+        same = [each for each in truths if each.name == path.name] or [
+            each for each in truths if each.stem == path.stem
+        ]
+        if len(same) != 1:
+            raise FileError(path, f"{truth} has {'several scans' if same else 'no scan'} of that name")
+        pairs.append((path, same[0]))
+    return pairs
 
 
 def _side_by_side(result: Path, truth: Path) -> Iterator[tuple[Cloud, Cloud]]:

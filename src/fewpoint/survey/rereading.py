@@ -9,37 +9,44 @@ import numpy as np
 from fewpoint import files, formats, parallel, progress
 from fewpoint.cloud import Cloud
 from fewpoint.formats import las
-from fewpoint.survey import rules, store
+from fewpoint.survey import rules
 
 _FEW_CORES = 4  # more of them decompress as fast as a disk reads
-_SPARE_DISK = 10  # times the records' size, so that keeping them never costs a run its room
+_SCRATCH_A_POINT = 50
 _COUNT = "records.txt"
 
 
-def first(path: Path, folder: Path) -> Iterator[Cloud]:
-    keep, count = None, 0
-    for count, cloud in enumerate(formats.chunks(path), 1):
-        if keep := _worth_keeping(cloud, folder) if keep is None else keep:
-            store.save_array(folder / f"{count}.records.npy", cloud.source.points)
+def room_for(path: Path, some: Cloud) -> int:
+    """A generous guess at the bytes that a scan's scratch, kept records and output take, from its first points."""
+    if not rules.is_las(some):
+        return 8 * path.stat().st_size
+    header = some.source.envelope.header
+    return header.point_count * (_SCRATCH_A_POINT + 2 * header.point_format.size)
+
+
+def can_keep(folder: Path, room: int) -> bool:
+    """For a whole run, since all its scans are read before any is written."""
+    return shutil.disk_usage(folder).free > 2 * room
+
+
+def first(path: Path, folder: Path, keep: bool) -> Iterator[Cloud]:
+    keep, kept = keep and parallel.thread_count() <= _FEW_CORES, 0
+    for cloud in formats.chunks(path):
+        if keep and rules.is_las(cloud) and cloud.source.envelope.header.are_points_compressed:
+            with files.writing(folder / f"{kept}.records", overwrite=True) as stream:
+                stream.write(cloud.source.points.view(np.uint8).data)
+            kept += 1
         yield cloud
     with files.writing(folder / _COUNT, overwrite=True) as stream:
-        stream.write(b"%d" % (count if keep else 0))
+        stream.write(b"%d" % kept)
 
 
 def again(path: Path, folder: Path) -> Iterator[Cloud]:
     """The same chunks."""
-    if not (count := int((folder / _COUNT).read_bytes())):
+    if not (kept := int((folder / _COUNT).read_bytes())):
         yield from formats.chunks(path)
         return
-    with progress.task(f"Writing {path.name}", count) as advance:
-        for cloud in las.of_records(path, (np.load(folder / f"{n}.records.npy") for n in range(1, count + 1))):
+    with progress.task(f"Writing {path.name}", kept) as advance:
+        for cloud in las.of_records(path, (np.fromfile(folder / f"{n}.records", np.uint8) for n in range(kept))):
             yield cloud
             advance(1)
-
-
-def _worth_keeping(cloud: Cloud, folder: Path) -> bool:
-    if not rules.is_las(cloud) or parallel.thread_count() > _FEW_CORES:
-        return False
-    header = cloud.source.envelope.header
-    size = header.point_count * header.point_format.size
-    return header.are_points_compressed and shutil.disk_usage(folder).free > _SPARE_DISK * size

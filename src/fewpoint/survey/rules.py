@@ -9,6 +9,7 @@ from fewpoint.classes import NOISE
 from fewpoint.cloud import LABELS, UNLABELLED, Cloud
 from fewpoint.errors import InputError
 from fewpoint.formats.las.envelope import LasSource
+from fewpoint.sources import only
 from fewpoint.survey.legend import Legend
 
 
@@ -28,6 +29,12 @@ def usable(cloud: Cloud) -> np.ndarray:
     return kept
 
 
+def lean(cloud: Cloud, sources: Collection[str]) -> Cloud:
+    """The usable points, with only the fields of those sources."""
+    bare, kept = only(cloud, sources), usable(cloud)
+    return bare if kept.all() else bare.select(kept)
+
+
 def blank_candidates(las: bool) -> set[int]:
     """The codes that usually mean "no class"."""
     return {0, 1} if las else {0}
@@ -39,6 +46,11 @@ def count_codes(labels: np.ndarray) -> Counter[int]:
     return Counter(dict(zip(*(array.tolist() for array in np.unique(labels, return_counts=True)), strict=True)))
 
 
+def one_may_be_painted(counts: Mapping[int, int], others: int, total: int) -> bool:
+    """Beside a blank 0, a code 1 that is as scarce as the painted classes may well be one of them."""
+    return bool(counts.get(0)) and 0 < counts.get(1, 0) <= min(2 * others, total // 10)
+
+
 def blank_in_examples(candidates: Mapping[int, int], others: int, total: int) -> set[int]:
     """The codes that mean "no class" in examples of `total` points.
 
@@ -46,8 +58,7 @@ def blank_in_examples(candidates: Mapping[int, int], others: int, total: int) ->
     """
     present = {code: count for code, count in sorted(candidates.items()) if count}
     if 2 * sum(present.values()) > total:
-        # Beside a blank 0, a code 1 that is as scarce as the painted classes may well be one of them.
-        if 0 not in present or present.get(1, total) > min(2 * others, total // 10):
+        if not one_may_be_painted(present, others, total):
             return set(present)
         doubtful, choices = [1], "--unlabelled 0,1 if it means no class, or --unlabelled 0 if it is a class"
     elif not present:

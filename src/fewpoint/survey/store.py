@@ -1,29 +1,29 @@
 """Scans on scratch disk, sorted by lattice square so that any tile can be read without the rest."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 
-from fewpoint import files, parallel, pieces
+from fewpoint import files, parallel
 from fewpoint.cloud import COLOUR, Cloud
 from fewpoint.errors import blaming
 from fewpoint.method import Piece
 from fewpoint.sources import USUAL, fields_of, held, present
-from fewpoint.survey import rules
 from fewpoint.tiles import Box, Lattice
 
 LESSON = "fewpoint lesson"  # the field that carries an example's labels
 _CHUNKS_AHEAD = 2
-_INDEX = "index.npy"
+_INDEX, _XYZ, _RANKS = "index.npy", "fewpoint xyz", "fewpoint ranks"
 
 
 class Stored(NamedTuple):
-    """One scan. Chunk i is i.npy, and i.ranks.npy says where there each point of the file's chunk went."""
+    """One scan. Each chunk is a safetensors file of columns, with its points in the order of their squares."""
 
     folder: Path
     sources: tuple[str, ...]  # that vary over the whole scan
@@ -34,24 +34,17 @@ class Stored(NamedTuple):
         """A row for each square of each chunk: its x and y, the chunk, and its first point and count there."""
         return np.load(self.folder / _INDEX)
 
+    def ranks(self, chunk: int) -> np.ndarray:
+        """Each point's place in that order."""
+        with safetensors.safe_open(self.folder / f"{chunk}.columns", "np") as columns:
+            return columns.get_tensor(_RANKS)
+
     @classmethod
     def open(cls, folder: Path) -> "Stored | None":
         with suppress(FileNotFoundError):
             sources, white, bounds = json.loads((folder / "done.json").read_bytes())
             return cls(folder, tuple(sources), white, bounds)
         return None
-
-
-def lean(cloud: Cloud, sources: Collection[str]) -> Cloud:
-    """The usable points, with only the fields of those sources."""
-    bare, kept = pieces.lean(cloud, sources), rules.usable(cloud)
-    return bare if kept.all() else bare.select(kept)
-
-
-def save_array(path: Path, array: np.ndarray) -> None:
-    with files.writing(path, overwrite=True) as stream:
-        np.lib.format.write_array_header_2_0(stream, np.lib.format.header_data_from_array_1_0(array))
-        stream.write(np.ascontiguousarray(array).view(np.uint8).data)
 
 
 def spill(folder: Path, chunks: Iterable[Cloud], lattice: Lattice, sources: Sequence[str]) -> Stored:
@@ -71,7 +64,7 @@ def spill(folder: Path, chunks: Iterable[Cloud], lattice: Lattice, sources: Sequ
     reach = np.array(corners) if corners else np.zeros((1, 4, 2))
     bounds = np.ravel([reach[:, 0].min(0), reach[:, 1].max(0), reach[:, 2].min(0), reach[:, 3].max(0)]).tolist()
     stored = Stored(folder, tuple(present(summary, sources)), summary.white(), bounds)
-    save_array(folder / _INDEX, np.concatenate([np.empty((0, 5), np.int64), *runs]))
+    files.save_array(folder / _INDEX, np.concatenate([np.empty((0, 5), np.int64), *runs]))
     with files.writing(folder / "done.json", overwrite=True) as stream:
         stream.write(json.dumps(stored[1:]).encode())
     return stored
@@ -84,13 +77,10 @@ def _spill_chunk(
     names, squares = fields_of(*held(cloud, [*sources, LESSON])), lattice.squares(cloud.xyz)
     order, ranks = squares.order(), np.empty(len(cloud), np.uint32)
     ranks[order] = np.arange(len(cloud), dtype=np.uint32)
-    # One record of whole columns, so that each can be read without the rest.
-    columns = {"xyz ": cloud.xyz} | {name: cloud[name] for name in names}
-    record = np.empty(1, [(name, values.dtype, values.shape) for name, values in columns.items()])
-    for name, values in columns.items():
-        values.take(order, axis=0, out=record[name][0], mode="clip")
-    save_array(folder / f"{number}.npy", record)
-    save_array(folder / f"{number}.ranks.npy", ranks)
+    columns = {name: cloud[name][order] for name in names}
+    columns[_XYZ], columns[_RANKS] = cloud.xyz.take(order, axis=0), ranks
+    with files.writing(folder / f"{number}.columns", overwrite=True) as stream:
+        stream.write(safetensors.numpy.save(columns))
     starts, (x, y) = np.cumsum(squares.counts) - squares.counts, cloud.xyz.T[:2]
     inner = np.percentile(cloud.xyz[:: len(x) // 5000 + 1, :2], [0.5, 99.5], axis=0)
     return (
@@ -118,21 +108,21 @@ def gather(parts: Sequence[tuple[Stored, np.ndarray]], core: Box, labelled: bool
         }
     )
     owners = [stored for stored, runs in parts for _ in runs]
-    places = np.cumsum(every[:, 4]) - every[:, 4]
+    places, white = np.cumsum(every[:, 4]) - every[:, 4], max(stored.white for stored, _ in parts)
 
     def read(runs: np.ndarray) -> None:
         stored = owners[runs[0]]
-        record = np.load(stored.folder / f"{every[runs[0], 2]}.npy", mmap_mode="r")
-        for name, out in {"xyz ": cloud.xyz, **cloud.fields}.items():
-            # A dark tile must not be taken for one with fewer bits.
-            column, white = np.asarray(record[name][0]), np.float32(stored.white)
-            for at, (start, count) in zip(places[runs].tolist(), every[runs, 3:].tolist(), strict=True):
-                values = column[start : start + count]
-                out[at : at + count] = values.astype(np.float32) / white if name in COLOUR else values
+        with safetensors.safe_open(stored.folder / f"{every[runs[0], 2]}.columns", "np") as columns:
+            for name, out in {_XYZ: cloud.xyz, **cloud.fields}.items():
+                column = columns.get_slice(name)
+                for at, (start, count) in zip(places[runs].tolist(), every[runs, 3:].tolist(), strict=True):
+                    out[at : at + count] = column[start : start + count]
+                    if name in COLOUR and stored.white != white:
+                        out[at : at + count] *= white / stored.white
 
     by_chunk = groupby(range(len(every)), lambda run: (owners[run].folder, every[run, 2]))
     parallel.each(read, [np.array(list(runs)) for _, runs in by_chunk])
-    return Piece(cloud, sources, core), np.repeat(core.holds(every), every[:, 4])
+    return Piece(cloud, sources, white, core), np.repeat(core.holds(every), every[:, 4])
 
 
 _BUILT_IN = fields_of(*USUAL)

@@ -32,10 +32,10 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
 
 
 def of_records(path: Path, records: Iterable[np.ndarray]) -> Iterator[Cloud]:
-    """The clouds of point records that were read from this file before."""
+    """Clouds from the bytes of point records that were read from this file before."""
     with blaming(path), path.open("rb") as stream:
         envelope = read_envelope(stream)
-    return (_as_cloud(envelope, points) for points in records)
+    return (_as_cloud(envelope, data.view(envelope.header.point_format.dtype())) for data in records)
 
 
 def _as_cloud(envelope: Envelope, points: np.ndarray) -> Cloud:

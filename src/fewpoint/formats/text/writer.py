@@ -77,9 +77,10 @@ def _text(values: np.ndarray, typed: pa.ChunkedArray | None, layout: Layout) -> 
         ]
         return pa.array(safe, pa.string()).take(words.indices)
     before = None if typed is None else numbers(typed, layout.decimal)
-    if typed is not None and before is not None and np.array_equal(before, values, equal_nan=True):
-        text = typed.combine_chunks()
-    else:
-        text = compute.cast(pa.array(values.astype(np.uint8) if values.dtype == bool else values), pa.string())
-        text = compute.replace_substring(text, ".", ",") if layout.decimal == "," else text
+    same = np.zeros(len(values), bool) if before is None else (before == values) | (np.isnan(before) & np.isnan(values))
+    text = None if typed is None else typed.combine_chunks()
+    if not same.all():
+        fresh = compute.cast(pa.array(values.astype(np.uint8) if values.dtype == bool else values), pa.string())
+        fresh = compute.replace_substring(fresh, ".", ",") if layout.decimal == "," else fresh
+        text = compute.if_else(same, text, fresh) if same.any() else fresh
     return compute.binary_join_element_wise('"', text, '"', "") if layout.decimal == layout.separator else text

@@ -1,4 +1,4 @@
-"""Each operation as its definition reads, in plain PyTorch. These run on GPUs, and are the kernels' test oracle."""
+"""Each operation as it is defined, in plain PyTorch. They serve where no kernel does, and are the test oracle."""
 
 import math
 from typing import NamedTuple
