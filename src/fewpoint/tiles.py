@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fewpoint import parallel
-from fewpoint.ops.numbering import code_table, number_of
+from fewpoint.ops.numbering import code_table, slot_of
 from fewpoint.ops.simd import kernel
 
 # A tile's memory, counted in points of its core. A square also pays for its coarse cells. Those are as many as its
@@ -130,7 +130,10 @@ def _number_squares(
         for axis in range(2):
             place = min(max(np.floor((xyz[point, axis] - origin[axis]) * scale), -FARTHEST), FARTHEST)
             code = code << 31 | int(place) + FARTHEST
-        square[point], count = number_of(code, seen, codes, count)
+        slot = slot_of(code, seen, codes)
+        if not seen[slot]:
+            codes[count], seen[slot], count = code, count + 1, count + 1
+        square[point] = seen[slot] - 1
     return count
 
 

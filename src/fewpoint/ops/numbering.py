@@ -11,13 +11,9 @@ def code_table(most: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inline
-def number_of(code: int, seen: np.ndarray, codes: np.ndarray, count: int) -> tuple[int, int]:
-    """The code's number, and the new count of codes."""
+def slot_of(code: int, seen: np.ndarray, codes: np.ndarray) -> int:
+    """Where `seen` has the code's number plus one, or 0 if it is new."""
     slot = ((code ^ code >> 29) * 0x2545F4914F6CDD1D >> 32) & (len(seen) - 1)
-    while seen[slot] and codes[seen[slot] - 1] != code:
+    while (seen[slot] != 0) & (codes[seen[slot] - 1] != code):
         slot = (slot + 1) & (len(seen) - 1)
-    if not seen[slot]:
-        codes[count] = code
-        count += 1
-        seen[slot] = count
-    return seen[slot] - 1, count
+    return slot

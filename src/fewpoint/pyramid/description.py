@@ -4,7 +4,7 @@ Features are never stored cell by cell. They lie in tables of coarser cells and 
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -77,6 +77,9 @@ def describe(piece: Piece, calibration: Calibration) -> Description:
     if piece.core is None:
         whole = outline.part(0, len(built.in_core))
         return Description([(slice(0, len(places)), lambda: whole)], places.copy(), built.owner)
+    # The parts share these, so they are made first, on all threads. A single part makes them beside its other work.
+    _ = outline.context, outline.ground
+    outline.coarse.clear()
     shares = np.flatnonzero(built.in_core).tolist()
     return Description(
         [(slice(*starts[n : n + 2]), partial(outline.part, n, n + 1)) for n in shares], places, built.owner
@@ -89,12 +92,23 @@ class _Outline:
     def __init__(self, built: Layers, contrast: np.ndarray) -> None:
         self.built, self.layers, self.contrast = built, built.layers, contrast
         self.trees = parallel.each(lambda layer: Tree.over(layer.rows, layer.stacks), self.layers)
-        shaped = self._shape({level: slice(0, len(self.layers[level].rows)) for level in range(2, LEVELS)})
-        self.context, self.near = shaped[LEVELS - 1].table, shaped[2].near
+        self.coarse = self._shape({level: slice(0, len(self.layers[level].rows)) for level in range(2, LEVELS)})
+        self.near = self.coarse[2].near
+
+    @cached_property
+    def context(self) -> np.ndarray:
+        """For each level 2 cell, its own shape and those of the levels above."""
+        above = self.coarse[LEVELS - 1]
         for level in range(LEVELS - 2, 1, -1):
-            self.context = self._blend(level, slice(None), shaped[level + 1].near, shaped[level].table)
-        firm = np.split(terrain.find_firm(self.layers[2].rows, self.near), built.starts[1:-1, 2])
-        self.ground, self.columns = terrain.Terrain.under(built.footings, firm, built.core)
+            own = self.coarse[level]
+            above = own._replace(table=self._blend(level, slice(None), above.near, above.table, own.table))
+        return above.table
+
+    @cached_property
+    def ground(self) -> tuple[terrain.Terrain, list[np.ndarray]]:
+        """With the columns of each share's level 1 cells."""
+        firm = np.split(terrain.find_firm(self.layers[2].rows, self.near), self.built.starts[1:-1, 2])
+        return terrain.Terrain.under(self.built.footings, firm, self.built.core)
 
     def part(self, first: int, last: int) -> Part:
         """Of the shares from `first` up to `last`."""
@@ -105,19 +119,17 @@ class _Outline:
         find = partial(segments.find_segments, level1, shaped[1].normals, neighbours, self.contrast)
         stacks = pairwise([*np.flatnonzero(np.diff(self.layers[1].stacks[cells1], prepend=-1)).tolist(), len(level1)])
         heights, context, *found = parallel.together(
-            lambda: self.ground.heights(base, np.concatenate(self.columns[first:last])[parent]),
-            lambda: self._blend(1, cells1, self.near),
+            lambda: self.ground[0].heights(base, np.concatenate(self.ground[1][first:last])[parent]),
+            lambda: self._blend(1, cells1, self.near, self.context),
             *(partial(find, *stack) for stack in stacks),
         )
         offsets = np.cumsum([[0, 0], *(each.max(axis=1) + 1 for each in found[:-1])], axis=0, dtype=np.int32)
         of_level1 = np.concatenate([each + offset[:, None] for each, offset in zip(found, offsets, strict=True)], 1)
         members = [each[parent] for each in of_level1]
-        graph, *segment_tables = parallel.together(
-            partial(smoothing.weigh, shaped[0].near, self.layers[0].stacks, cells.start, shaped[0].table, heights),
-            *(
-                partial(segments.describe_segments, level1, segment, member, shaped[0].table, heights)
-                for segment, member in zip(of_level1, members, strict=True)
-            ),
+        graph = smoothing.weigh(shaped[0].near, self.layers[0].stacks, cells.start, shaped[0].table, heights)
+        segment_tables = parallel.each(
+            lambda size: segments.describe_segments(level1, of_level1[size], members[size], shaped[0].table, heights),
+            range(len(members)),
         )
         itself = np.arange(len(parent), dtype=np.int32)
         tables = [heights, shaped[0].table, shaped[1].table, context, *segment_tables]
@@ -127,21 +139,21 @@ class _Outline:
             links += [itself, members[0]]
         return Part(tuple(tables), tuple(links), graph)
 
-    def _blend(self, level: int, cells: slice, near_above: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
-        """The context of the level above, brought down to these cells, after any table of their own."""
+    def _blend(
+        self, level: int, cells: slice, near_above: np.ndarray, table: np.ndarray, own: np.ndarray | None = None
+    ) -> np.ndarray:
+        """A table of the level above, brought down to these cells, after any table of their own."""
         rows, parent, above = (
             self.layers[level].rows[cells],
             self.layers[level].parent[cells],
             self.layers[level + 1].rows,
         )
-        wider = aligned(len(rows), WIDTH * (own is not None) + self.context.shape[1])
+        wider = aligned(len(rows), WIDTH * (own is not None) + table.shape[1])
 
         def fill(span: slice) -> None:
             if own is not None:
                 wider[span, :WIDTH] = own[span]
-            shapes.interpolate(
-                rows[span], parent[span], above, near_above, 2.0 ** (level + 1), self.context, wider[span]
-            )
+            shapes.interpolate(rows[span], parent[span], above, near_above, 2.0 ** (level + 1), table, wider[span])
 
         parallel.each(fill, parallel.spans(len(rows), _CELLS_A_JOB))
         return wider

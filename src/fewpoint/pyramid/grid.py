@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewpoint.ops.numbering import code_table, number_of
+from fewpoint.ops.numbering import code_table, slot_of
 from fewpoint.ops.simd import WIDTH, aligned, inline, kernel, lane_numbers, load, rint, store, where
 from fewpoint.tiles import FARTHEST, Lattice
 
@@ -123,8 +123,10 @@ def _locate(
             within[point, axis] = steps & (_STEPS - 1)
             curve |= _spread(steps >> _STEP_BITS & (BLOCK - 1)) << axis
             code = code << _CODE_BITS | (steps >> (_STEP_BITS + BLOCK_BITS)) + (1 << (_CODE_BITS - 1))
-        block, count = number_of(code, seen, codes, count)
-        keys[point] = block << 3 * BLOCK_BITS | curve
+        slot = slot_of(code, seen, codes)
+        if not seen[slot]:
+            codes[count], seen[slot], count = code, count + 1, count + 1
+        keys[point] = (seen[slot] - 1) << 3 * BLOCK_BITS | curve
     return count
 
 

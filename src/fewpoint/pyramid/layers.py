@@ -22,7 +22,7 @@ from fewpoint.tiles import Box
 LEVELS = 6
 _FINE = 2  # the levels that hold most of the cells
 _MARGIN = 16  # voxels around a tile's core that the two finest levels can reach
-_SHARE_POINTS = 65_536
+_SHARE_POINTS = 8192, 65_536  # the least and the most to aim for
 
 
 class Layer(NamedTuple):
@@ -64,7 +64,8 @@ def build_layers(piece: Piece, calibration: Calibration) -> Layers:
     squares = grid.lattice.squares(cloud.xyz)
     order, ends = squares.order(), np.cumsum(squares.counts)
     inside = np.ones(len(ends), bool) if piece.core is None else piece.core.holds(squares.places)
-    firsts = np.flatnonzero(np.diff((ends - squares.counts // 2) // _SHARE_POINTS * 2 + inside, prepend=-1))
+    size = np.clip(len(cloud) // 6, *_SHARE_POINTS)
+    firsts = np.flatnonzero(np.diff((ends - squares.counts // 2) // size * 2 + inside, prepend=-1))
     points = np.split(order, ends[firsts[1:] - 1])
     # Float32 positions are taken from the middle point's block, where a stray point cannot drag it.
     middle = np.searchsorted(ends, len(cloud) // 2, "right")
@@ -76,7 +77,7 @@ def build_layers(piece: Piece, calibration: Calibration) -> Layers:
         near = None if core is None or inside[firsts[number]] else core.grown(_MARGIN)
         return _share(cloud.select(points[number]), piece.sources, piece.white, calibration, corner, near)
 
-    shares = zip(parallel.imap(build, range(len(points))), points, strict=True)
+    shares = zip((parallel.imap if len(points) > 1 else map)(build, range(len(points))), points, strict=True)
     return Layers(*_joined(shares, len(cloud), len(own_fields(calibration.sources))), inside[firsts], core)
 
 

@@ -11,7 +11,7 @@ from fewpoint.pyramid.shapes import NEAR
 
 SHARPNESS = 8.0  # from ridge scores, which lie about 1 apart, to log odds
 
-_CELLS_A_JOB = 32768
+_CELLS_A_JOB = 16384
 # The difference in a feature that makes two neighbours unlike.
 _UNLIKE = {
     "scatter": 0.3,
@@ -33,7 +33,8 @@ def weigh(near: np.ndarray, stacks: np.ndarray, first: int, cell_shapes: np.ndar
     """For the cells from `first` on; `near` is renumbered from there in place. No edge leaves a stack of blocks."""
     graph = Graph(near, np.empty(near.shape, np.float32))
     gains = np.array([1 / _UNLIKE.get(name, np.inf) for name in shapes.COLUMNS], np.float32)
-    _weigh(stacks, first, cell_shapes, heights[:, 0] / np.float32(_UNLIKE["height"]), gains, *graph)
+    inputs = stacks, first, cell_shapes, heights[:, 0] / np.float32(_UNLIKE["height"]), gains
+    parallel.each(lambda span: _weigh(*inputs, span.start, span.stop, *graph), parallel.spans(len(near), _CELLS_A_JOB))
     return graph
 
 
@@ -54,11 +55,13 @@ def _weigh(
     cell_shapes: np.ndarray,
     heights: np.ndarray,
     gains: np.ndarray,
+    start: int,
+    stop: int,
     near: np.ndarray,
     weights: np.ndarray,
 ) -> None:
     one = np.float32(1)
-    for cell in range(len(near)):
+    for cell in range(start, stop):
         own, mass = load(cell_shapes, (cell, 0)), one
         for rank in range(1, NEAR):
             linked = stacks[np.uint32(near[cell, rank])] == stacks[first + cell]
