@@ -24,6 +24,8 @@ _FINE = 2  # the levels that hold most of the cells
 _MARGIN = 16  # voxels around a tile's core that the two finest levels can reach
 _SHARE_POINTS = 8192, 65_536  # the least and the most to aim for
 
+Points = np.ndarray | slice
+
 
 class Layer(NamedTuple):
     rows: np.ndarray  # cells x 16
@@ -66,10 +68,11 @@ def build_layers(piece: Piece, calibration: Calibration) -> Layers:
     inside = np.ones(len(ends), bool) if piece.core is None else piece.core.holds(squares.places)
     size = np.clip(len(cloud) // 6, *_SHARE_POINTS)
     firsts = np.flatnonzero(np.diff((ends - squares.counts // 2) // size * 2 + inside, prepend=-1))
-    points = np.split(order, ends[firsts[1:] - 1])
+    points: list[Points] = [*np.split(order, ends[firsts[1:] - 1])] if len(firsts) > 1 else [slice(None)]
     # Float32 positions are taken from the middle point's block, where a stray point cannot drag it.
     middle = np.searchsorted(ends, len(cloud) // 2, "right")
-    heights = cloud.xyz[order[ends[middle] - squares.counts[middle] : ends[middle]], 2]
+    own = order[ends[middle] - squares.counts[middle] : ends[middle]]
+    heights = cloud.xyz[own[:: len(own) // 1000 + 1], 2]
     corner = grid.block_at([*cloud.xyz[order[len(cloud) // 2], :2], np.median(heights)])
     core = piece.core and Box(*((np.array(piece.core) - np.tile(corner[:2], 2)) * BLOCK).tolist())
 
@@ -110,7 +113,7 @@ def _share(
 
 
 def _joined(
-    shares: Iterable[tuple[_Share, np.ndarray]], count: int, field_tables: int
+    shares: Iterable[tuple[_Share, Points]], count: int, field_tables: int
 ) -> tuple[list[Layer], list[np.ndarray], np.ndarray, np.ndarray, list[Footing]]:
     """From each share and its points. The large arrays are filled as they come, so no fine cell is held twice."""
     # There are never more cells than points, and room that is not written to takes no memory.

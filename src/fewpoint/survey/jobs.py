@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -72,14 +73,14 @@ def wanted(cloud: Cloud, labels: np.ndarray, classes: Sequence[int], options: Op
 def spill_scan(job: Job, scan: Scan, folder: Path, keep_records: bool) -> store.Stored:
     model = job.model
 
-    def placed() -> Iterator[Cloud]:
+    def placed() -> Generator[Cloud]:
         for cloud in rereading.first(scan.path, folder, keep_records):
             lean = rules.lean(cloud, model.fitted.sources)
             lean.xyz = frames.working_positions(lean.xyz, cloud.frame, model.units, scan.meridian)
             yield lean
 
-    with blaming(scan.path):
-        return store.Stored.open(folder) or store.spill(folder, placed(), model.fitted.lattice, model.fitted.sources)
+    with blaming(scan.path), closing(placed()) as chunks:
+        return store.Stored.open(folder) or store.spill(folder, chunks, model.fitted.lattice, model.fitted.sources)
 
 
 def label_tile(job: Job, parts: Sequence[tuple[store.Stored, np.ndarray]], core: Box, out: Path) -> None:

@@ -30,15 +30,18 @@ def can_keep(folder: Path, room: int) -> bool:
 
 
 def first(path: Path, folder: Path, keep: bool) -> Iterator[Cloud]:
-    keep, kept = keep and parallel.thread_count() <= _FEW_CORES, 0
-    for cloud in formats.chunks(path):
+    keep, kept = keep and parallel.thread_count() <= _FEW_CORES, set()
+
+    def save(number: int, cloud: Cloud) -> Cloud:
         if keep and rules.is_las(cloud) and cloud.source.envelope.header.are_points_compressed:
-            with files.writing(folder / f"{kept}.records", overwrite=True) as stream:
+            with files.writing(folder / f"{number}.records", overwrite=True) as stream:
                 stream.write(cloud.source.points.view(np.uint8).data)
-            kept += 1
-        yield cloud
+            kept.add(number)
+        return cloud
+
+    yield from parallel.imap(lambda pair: save(*pair), enumerate(formats.chunks(path)), ahead=1)
     with files.writing(folder / _COUNT, overwrite=True) as stream:
-        stream.write(b"%d" % kept)
+        stream.write(b"%d" % len(kept))
 
 
 def again(path: Path, folder: Path) -> Iterator[Cloud]:
