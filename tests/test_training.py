@@ -130,3 +130,11 @@ def test_the_audit_catches_the_authors_seg_pn(shared, tmp_path):
     scores = [report.scores[name] for name in ("published", "slots changed", "uniform density")]
     assert scores == pytest.approx([67.9, 5.2, 24.9], abs=6)
     assert [name for name, leak in report.leaks.items() if leak.used] == ["slot", "density"]
+
+
+def test_a_scan_in_batches_on_the_torch_ops_gets_the_same_labels(street):
+    cloud, _, dabs = street
+    one_by_one, batched = (
+        Segmenter("tfs3d", settings=SMALL, device=each).fit(cloud, dabs) for each in ("cpu", "cpu:0")
+    )
+    assert (one_by_one.predict(cloud) == batched.predict(cloud)).mean() >= 0.995
