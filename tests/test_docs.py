@@ -1,5 +1,6 @@
 """The manual's fenced examples run as written."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -24,3 +25,10 @@ def test_examples(page, cli, blocks_folder, tmp_path):
             assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True).stdout
         else:
             assert all(cli(*shlex.split(line)[1:]).stdout for line in code.splitlines())
+
+
+def test_the_readmes_python(cli, tmp_path):
+    cli("demo")
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.DOTALL)
+    subprocess.run([sys.executable, "-W", "error", "-c", code], cwd=tmp_path, check=True)
+    assert json.loads(cli("score", "out.laz", "fewpoint-demo/truth.laz", "--json").stdout)["miou"] > 90
