@@ -390,3 +390,16 @@ def test_only_scans_that_lie_together_share_a_preview(road, tmp_path):
     shutil.copy(tmp_path / names[0], tmp_path / "again.ply")
     run(survey := survey_of(tmp_path, *names, "again.ply"), model)
     assert [path.name for path in survey.one_place] == names
+
+
+@pytest.mark.parametrize(("shift", "found"), [(0, True), (0.37, False)])
+def test_single_picked_points_match_only_their_own_scan(shift, found, cli, street, tmp_path):
+    cloud, truth, _ = street
+    picked = np.flatnonzero(np.isin(truth, [2, 6]))[:12]
+    (tmp_path / "in").mkdir()
+    fewpoint.write(tmp_path / "in/good.laz", cloud)
+    (tmp_path / "in/bad.laz").write_bytes((tmp_path / "in/good.laz").read_bytes()[:-900])
+    fewpoint.write(tmp_path / "picks.csv", Cloud(cloud.xyz[picked].round(2) + shift).with_labels(truth[picked]))
+    result = cli.run("segment", "in", "--examples", "picks.csv", "-o", "out")
+    assert ("spots alone" not in result.stderr) == found
+    assert (result.returncode, [path.name for path in (tmp_path / "out").iterdir()]) == (1, ["good.laz"])

@@ -36,9 +36,17 @@ class Cutout:
             ((xyz >= self.tree.mins - self.tolerance) & (xyz <= self.tree.maxes + self.tolerance)).all(1)
         )
         distance, twin = self.tree.query(xyz[near], distance_upper_bound=self.tolerance)
-        order = np.argsort(distance)[: np.isfinite(distance).sum()]
-        self.found[twin[order]] = True
-        return near[order[np.unique(twin[order], return_index=True)[1]]]
+        hits = np.flatnonzero(np.isfinite(distance))
+        hits = hits[np.lexsort((distance[hits], twin[hits]))]
+        best = hits[np.unique(twin[hits], return_index=True)[1]]
+        # A sparse cut-out has some point of any scan within its tolerance, so a match must also stand out.
+        least, rival = np.zeros(self.tree.n), np.full(self.tree.n, np.inf)
+        least[twin[best]] = distance[best]
+        farther = hits[distance[hits] > least[twin[hits]]]
+        np.minimum.at(rival, twin[farther], distance[farther])
+        best = best[2 * distance[best] < rival[twin[best]]]
+        self.found[twin[best]] = True
+        return near[best]
 
     @property
     def is_found(self) -> bool:

@@ -138,8 +138,16 @@ class Examples:
         return [Cutout(file.path, xyz[labels == code], code) for code in file.counts]
 
     def _holding(self, cutouts: Sequence["Cutout"], scans: Sequence[Path]) -> list[_File]:
-        """The scans in which some of their points are found."""
-        return [file for file in (_File(path, cutouts) for path in scans) if self._survey(file)]
+        """The scans in which some of their points are found. Among several, a bad one does not stop the job."""
+        holding = []
+        for file in (_File(path, cutouts) for path in scans):
+            try:
+                holding += [file] * self._survey(file)
+            except FileError as error:
+                if len(scans) == 1:
+                    raise
+                warn(f"not searched for the examples: {error}")
+        return holding
 
     def _chunks(self, file: _File) -> Iterator[Cloud]:
         left_alone = 0
