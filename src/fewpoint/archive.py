@@ -26,8 +26,7 @@ def dumps(kind: str, header: Header, arrays: Mapping[str, np.ndarray]) -> bytes:
 
 
 def save(path: Path, kind: str, header: Header, arrays: Mapping[str, np.ndarray], overwrite: bool) -> None:
-    with files.writing(path, overwrite) as stream:
-        stream.write(dumps(kind, header, arrays))
+    files.write_bytes(path, dumps(kind, header, arrays), overwrite)
 
 
 def load(path: Path, kind: str | None = None) -> tuple[Header, Arrays]:

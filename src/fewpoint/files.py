@@ -53,6 +53,11 @@ def writing(path: Path, overwrite: bool, before_naming: Callable[[Path], None] |
             partial.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, data: bytes | memoryview, overwrite: bool) -> None:
+    with writing(path, overwrite) as stream:
+        stream.write(data)
+
+
 def save_array(path: Path, array: np.ndarray) -> None:
     """As `np.save` does, which would hide the cause of a failed write."""
     with writing(path, overwrite=True) as stream:

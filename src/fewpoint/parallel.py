@@ -18,7 +18,7 @@ from fewpoint.errors import InputError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-SPAN = 1 << 16  # points whose arrays stay in the cache
+_SPAN = 1 << 16  # points whose arrays stay in the cache
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _threads: ContextVar[int] = ContextVar("threads", default=_CORES)
 
@@ -107,7 +107,7 @@ def spans(count: int, size: int) -> list[slice]:
 
 def by_span(work: Callable[[slice], Result], count: int) -> list[Result]:
     """For passes of NumPy over many points."""
-    return each(work, spans(count, SPAN))
+    return each(work, spans(count, _SPAN))
 
 
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -49,21 +49,19 @@ class Lattice(NamedTuple):
     def squares(self, xyz: np.ndarray) -> "Squares":
         origin, square = np.ascontiguousarray(self.origin), np.empty(len(xyz), np.uint32)
 
-        def number(span: slice) -> np.ndarray:
+        def number(span: slice) -> tuple[slice, np.ndarray]:
             seen, codes = code_table(span.stop - span.start)
-            return codes[: _number_squares(xyz[span], origin, 1 / self.step, seen, codes, square[span])].copy()
+            return span, codes[: _number_squares(xyz[span], origin, 1 / self.step, seen, codes, square[span])].copy()
 
-        def renumber(span: slice, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def renumber(part: tuple[slice, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+            span, codes = part
             numbers, counts = np.searchsorted(distinct, codes).astype(np.uint32), np.bincount(square[span])
             square[span] = numbers.take(square[span])
             return numbers, counts
 
-        spans = parallel.spans(len(xyz), parallel.SPAN)
-        by_span = parallel.each(number, spans)
-        distinct = np.unique(np.concatenate(by_span))
-        numbers, counts = zip(
-            *parallel.each(lambda pair: renumber(*pair), zip(spans, by_span, strict=True)), strict=True
-        )
+        parts = parallel.by_span(number, len(xyz))
+        distinct = np.unique(np.concatenate([codes for _, codes in parts]))
+        numbers, counts = zip(*parallel.each(renumber, parts), strict=True)
         places = np.stack([distinct >> 31, distinct & (2**31 - 1)], axis=1) - FARTHEST
         return Squares(places, np.bincount(np.concatenate(numbers), np.concatenate(counts)).astype(np.int64), square)
 

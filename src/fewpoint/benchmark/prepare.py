@@ -92,8 +92,7 @@ def prepare(
     with blaming(folder):
         for part in ("data", "done"):
             (folder / part).mkdir(parents=True, exist_ok=True)
-    with files.writing(folder / SPEC_FILE, overwrite=True) as stream:
-        stream.write(json.dumps(dataclasses.asdict(spec), indent=2).encode())
+    files.write_bytes(folder / SPEC_FILE, json.dumps(dataclasses.asdict(spec), indent=2).encode(), overwrite=True)
 
     def cut(room: Room) -> int | str:
         try:
@@ -143,6 +142,5 @@ def _cut(room: Room, spec: Spec, folder: Path, least_points: int, recipe: object
         files.save_array(block_path(number), points[block])
     for number in range(len(blocks), int(count)):
         block_path(number).unlink(missing_ok=True)
-    with files.writing(marker, overwrite=True) as stream:
-        stream.write(f"{stamp} {len(blocks)}".encode())
+    files.write_bytes(marker, f"{stamp} {len(blocks)}".encode(), overwrite=True)
     return len(blocks)

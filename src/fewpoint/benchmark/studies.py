@@ -33,8 +33,7 @@ def sweep(
         files.check_writable(path, overwrite)
     results = {value: evaluate(models.pop(value), data, setup) for value in list(models)}
     lines = (",".join(files.sheet_cell(str(cell), ",") for cell in row) + "\n" for row in sweep_rows(setting, results))
-    with files.writing(sheet, overwrite) as stream:
-        stream.write("".join(lines).encode())
+    files.write_bytes(sheet, "".join(lines).encode(), overwrite)
     figures.draw_sweep(plot, f"{method}, {setup.protocol}, fold {setup.fold}", setting, results, overwrite)
     return results
 

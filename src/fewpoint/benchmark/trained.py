@@ -9,6 +9,7 @@ from fewpoint.benchmark.episodes import Task
 from fewpoint.benchmark.models import GPU_BATCH, BatchedModel, stacked
 from fewpoint.errors import InputError
 from fewpoint.networks.trained import TrainedNet
+from fewpoint.ops import to_numpy
 from fewpoint.ops.torch import one_thread
 
 
@@ -22,7 +23,7 @@ class TrainedModel(BatchedModel):
             net.head.wiring = wiring
 
     def predict_batch(self, tasks: Sequence[Task]) -> Iterator[list[np.ndarray]]:
-        return ([each.argmax(-1).cpu().numpy() for each in scores] for scores in self.scores(tasks))
+        return ([to_numpy(each.argmax(-1)) for each in scores] for scores in self.scores(tasks))
 
     @torch.no_grad()
     def scores(self, tasks: Sequence[Task]) -> list[list[torch.Tensor]]:

@@ -185,5 +185,4 @@ def _write_log(path: Path, history: np.ndarray) -> None:
         f"{step},{loss:.6f},{'' if math.isnan(score) else f'{score:.2f}'}"
         for step, (loss, score) in enumerate(history, 1)
     ]
-    with files.writing(path, overwrite=True) as stream:
-        stream.write("\n".join(["step,loss,held_back_miou", *rows, ""]).encode())
+    files.write_bytes(path, "\n".join(["step,loss,held_back_miou", *rows, ""]).encode(), overwrite=True)

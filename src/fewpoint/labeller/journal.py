@@ -22,8 +22,11 @@ class Journal:
         self.done: list[Edit] = []
         self.undone: list[Edit] = []
         if not path.exists():
-            with files.writing(path, overwrite=False) as stream:
-                stream.write(json.dumps({"kind": "strokes", "version": VERSION, "scan": scan}).encode() + b"\n")
+            files.write_bytes(
+                path,
+                json.dumps({"kind": "strokes", "version": VERSION, "scan": scan}).encode() + b"\n",
+                overwrite=False,
+            )
         with blaming(path):
             data = path.read_bytes()
         *lines, torn = data.split(b"\n")  # a killed server may leave half a line, which nobody was told is saved

@@ -136,8 +136,11 @@ def write_scan(
     def report_of(partial: Path) -> None:
         status = partial.stat()
         report = {**totals, "classes": dict(sorted(counts.items()))}
-        with files.writing(stored.folder / "written.json", overwrite=True) as stream:
-            stream.write(json.dumps([status.st_size, status.st_mtime_ns, report]).encode())
+        files.write_bytes(
+            stored.folder / "written.json",
+            json.dumps([status.st_size, status.st_mtime_ns, report]).encode(),
+            overwrite=True,
+        )
 
     formats.write_chunks(scan.output, labelled(), overwrite, before_naming=report_of)
     return finished(scan, stored.folder) or {}

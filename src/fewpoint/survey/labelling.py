@@ -50,7 +50,6 @@ class Survey:
         self.scans: dict[int, Scan] = {}
         self.systems: dict[int, Hashable] = {}
         self.failed: list[FewpointError] = []
-        self.one_place: list[Path] = []  # the outputs that lie beside the first, and can share a picture
         self._room = 0
 
     def check_outputs(self) -> None:
@@ -88,8 +87,7 @@ class Survey:
                     scan.output, self.overwrite or jobs.finished(scan, folder / str(number)) is not None
                 )
             job = jobs.Job(folder / "model", model.device, self.options)
-            with files.writing(job.model_file, overwrite=True) as stream:
-                stream.write(data)
+            files.write_bytes(job.model_file, data, overwrite=True)
             keep = rereading.can_keep(folder, self._room)
             spills = {number: (job, scan, folder / str(number), keep) for number, scan in self.scans.items()}
             stored = self._each(run, "Reading", jobs.spill_scan, spills)
@@ -102,12 +100,16 @@ class Survey:
                         raise error
                     advance(1)
             reports = self._each(run, "Writing", jobs.write_scan, dict(sorted(writes.items())))
-        written = {number: stored[number] for number in reports}
-        beside = min(self._groups(written, model.fitted.lattice, "auto"), default=[])
-        self.one_place = [self.pairs[number][1] for number in beside]
+        self._written, self._lattice = {number: stored[number] for number in reports}, model.fitted.lattice
         return [
             {"scan": str(self.pairs[n][0]), "output": str(self.pairs[n][1])} | report for n, report in reports.items()
         ]
+
+    @property
+    def one_place(self) -> list[Path]:
+        """After `label`: the outputs that lie beside the first, and can share a picture."""
+        beside = min(self._groups(self._written, self._lattice, "auto"), default=[])
+        return [self.pairs[number][1] for number in beside]
 
     def _groups(self, stored: dict[int, store.Stored], lattice: tiles.Lattice, context: str) -> list[list[int]]:
         numbers, systems = list(stored), [self.systems[number] for number in stored]

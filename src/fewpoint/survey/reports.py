@@ -1,6 +1,6 @@
 """What a scan holds, and how well it agrees with the truth. Both stream their files."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -73,11 +73,11 @@ def _paired(result: Path, truth: Path) -> list[tuple[Path, Path]]:
     """Two files, or each scan of a folder with the truth's scan of that name."""
     if not (result.is_dir() or truth.is_dir()):
         return [(result, truth)]
-    truths, pairs = formats.find_scans([truth]), []
+    by_stem, pairs = defaultdict[str, list[Path]](list), []
+    for path in formats.find_scans([truth]):
+        by_stem[path.stem].append(path)
     for path in formats.find_scans([result]):
-        same = [each for each in truths if each.name == path.name] or [
-            each for each in truths if each.stem == path.stem
-        ]
+        same = [each for each in by_stem[path.stem] if each.name == path.name] or by_stem[path.stem]
         if len(same) != 1:
             raise FileError(path, f"{truth} has {'several scans' if same else 'no scan'} of that name")
         pairs.append((path, same[0]))

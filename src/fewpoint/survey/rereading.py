@@ -34,14 +34,12 @@ def first(path: Path, folder: Path, keep: bool) -> Iterator[Cloud]:
 
     def save(number: int, cloud: Cloud) -> Cloud:
         if keep and rules.is_las(cloud) and cloud.source.envelope.header.are_points_compressed:
-            with files.writing(folder / f"{number}.records", overwrite=True) as stream:
-                stream.write(cloud.source.points.view(np.uint8).data)
+            files.write_bytes(folder / f"{number}.records", cloud.source.points.view(np.uint8).data, overwrite=True)
             kept.add(number)
         return cloud
 
     yield from parallel.imap(lambda pair: save(*pair), enumerate(formats.chunks(path)), ahead=1)
-    with files.writing(folder / _COUNT, overwrite=True) as stream:
-        stream.write(b"%d" % len(kept))
+    files.write_bytes(folder / _COUNT, b"%d" % len(kept), overwrite=True)
 
 
 def again(path: Path, folder: Path) -> Iterator[Cloud]:

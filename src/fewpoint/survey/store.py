@@ -65,8 +65,7 @@ def spill(folder: Path, chunks: Iterable[Cloud], lattice: Lattice, sources: Sequ
     bounds = np.ravel([reach[:, 0].min(0), reach[:, 1].max(0), reach[:, 2].min(0), reach[:, 3].max(0)]).tolist()
     stored = Stored(folder, tuple(present(summary, sources)), summary.white(), bounds)
     files.save_array(folder / _INDEX, np.concatenate([np.empty((0, 5), np.int64), *runs]))
-    with files.writing(folder / "done.json", overwrite=True) as stream:
-        stream.write(json.dumps(stored[1:]).encode())
+    files.write_bytes(folder / "done.json", json.dumps(stored[1:]).encode(), overwrite=True)
     return stored
 
 
@@ -79,8 +78,7 @@ def _spill_chunk(
     ranks[order] = np.arange(len(cloud), dtype=np.uint32)
     columns = {name: cloud[name][order] for name in names}
     columns[_XYZ], columns[_RANKS] = cloud.xyz.take(order, axis=0), ranks
-    with files.writing(folder / f"{number}.columns", overwrite=True) as stream:
-        stream.write(safetensors.numpy.save(columns))
+    files.write_bytes(folder / f"{number}.columns", safetensors.numpy.save(columns), overwrite=True)
     starts, (x, y) = np.cumsum(squares.counts) - squares.counts, cloud.xyz.T[:2]
     inner = np.percentile(cloud.xyz[:: len(x) // 5000 + 1, :2], [0.5, 99.5], axis=0)
     return (
