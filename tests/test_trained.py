@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_golden import blocks, episode, least_cosine  # noqa: F401
 
+from fewpoint import parallel
 from fewpoint.networks.config import PRESETS, TRAINED
 from fewpoint.networks.encoder import Blocks, Encoder
 from fewpoint.networks.levels import draw
@@ -185,3 +186,13 @@ def test_a_head_fits_another_encoder():
     assert scores.shape == (4, 700, 4)
     scores.square().sum().backward()
     assert all(each.grad is not None for each in head.parameters())
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_features_are_the_same_on_any_number_of_threads(threads):
+    network = configured(TRAINED["tfs3d-t"], {"d": 3})
+    net, some = TrainedNet(network, draw(network, 0)).eval(), random_blocks(0, 6, points=2048)
+    with torch_ops.one_thread(), parallel.threads(1):
+        expected = torch.stack(net.embed(some))
+    with parallel.threads(threads):
+        assert torch.equal(torch.stack(net.embed(some)), expected)

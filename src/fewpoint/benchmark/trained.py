@@ -28,7 +28,7 @@ class TrainedModel(BatchedModel):
     @torch.no_grad()
     def scores(self, tasks: Sequence[Task]) -> list[list[torch.Tensor]]:
         blocks = [stacked([block]) for task in tasks for row in (*task.supports, task.queries) for block in row]
-        with one_thread:
+        with one_thread():
             features, answers = iter(self.net.embed(blocks)), []
             for task in tasks:
                 *supports, queries = ([next(features) for _ in row] for row in (*task.supports, task.queries))

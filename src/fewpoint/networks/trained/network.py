@@ -48,7 +48,12 @@ class TrainedNet(nn.Module):
         if self.training or self.device != "cpu":
             spans = [slice(None)] if self.training else self.encoder.batches([each.xyz.shape[1] for each in blocks])
             return [block for span in spans for block in self._embed(blocks[span])]
-        return parallel.each(torch.no_grad()(lambda block: self._embed([block])[0]), blocks)
+
+        def embed_one(block: Blocks) -> Tensor:
+            with torch.no_grad(), torch_ops.one_thread():
+                return self._embed([block])[0]
+
+        return parallel.each(embed_one, blocks)
 
     def classes(self, supports: Ways, masks: Ways, background: bool = True) -> Classes:
         if self.network.head != "residual":

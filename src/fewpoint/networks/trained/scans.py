@@ -8,7 +8,7 @@ import torch
 
 from fewpoint.columns import BLOCK_POINTS
 from fewpoint.errors import InputError
-from fewpoint.method import Beliefs, Lesson, Piece, prefixed, section
+from fewpoint.method import Lesson, prefixed, section
 from fewpoint.networks.encoder import Blocks
 from fewpoint.networks.scans import BlockwiseNetwork
 from fewpoint.networks.trained import TrainedNet, weights
@@ -38,7 +38,7 @@ class TrainedOnScans(BlockwiseNetwork):
                 best[code] = heapq.nlargest(_SHOTS, [*best[code], (count, -number, full, labels[drawn] == code)])
         self.classes = {}
         for look in self.looks:
-            with one_thread:
+            with one_thread():
                 own = [self.net.embed([shot[2][look] for shot in shots]) for shots in best]
                 # Every class needs as many shots as the others, so one that has fewer repeats them.
                 features = [[each[i % len(each)] for i in range(_SHOTS)] for each in own]
@@ -48,11 +48,8 @@ class TrainedOnScans(BlockwiseNetwork):
                 ]
                 self.classes[look] = self.net.classes(features, masks, background=False)
 
-    def believe(self, piece: Piece) -> Beliefs:
-        with one_thread:
-            return super().believe(piece)
-
     @torch.no_grad()
+    @one_thread()
     def score(self, blocks: Blocks, look: str) -> torch.Tensor:
         single = [blocks.select([number]) for number in range(len(blocks.xyz))]
         return torch.stack(self.net.score(self.classes[look], self.net.embed(single), background=False))

@@ -4,13 +4,13 @@
 and Triton's on CUDA.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fewpoint import parallel
 from fewpoint.errors import InputError
 from fewpoint.ops import Edges, Projection, Stencil
 from fewpoint.ops.torch import forms
@@ -56,14 +56,18 @@ def batch_bytes(values: Tensor) -> int:
     return torch.cuda.get_device_properties(values.device).total_memory // 3 if values.is_cuda else 2 << 30
 
 
-def _limit_threads() -> Callable[[], None]:
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For inference on fewpoint's own pool. Torch's threads would compete with it, and their number changes sums.
+
+    Torch keeps this setting for each thread, so every thread that computes must enter.
+    """
     before = torch.get_num_threads()
     torch.set_num_threads(1)
-    return lambda: torch.set_num_threads(before)
-
-
-# For inference on fewpoint's own pool, which torch's threads would only compete with.
-one_thread = parallel.SharedLimit(_limit_threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def farthest_points(position: Tensor, count: int) -> Tensor:
