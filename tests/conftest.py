@@ -86,8 +86,12 @@ def cli(tmp_path):
 
 @pytest.fixture(scope="session")
 def blocks_folder(tmp_path_factory):
+    return write_blocks(tmp_path_factory.mktemp("blocks"))
+
+
+def write_blocks(folder):
     """Synthetic S3DIS blocks: each is clutter, with a slab of one class in that class's own colour."""
-    folder, rng = tmp_path_factory.mktemp("blocks"), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     (folder / "data").mkdir()
     colours = rng.permutation(np.indices((3, 2, 2)).reshape(3, -1).T * [127, 255, 255])
     for code in range(12):
