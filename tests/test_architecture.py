@@ -22,7 +22,7 @@ TIERS = [
     "tiles columns sources",
     "ops",
     "cloud",
-    "frames parallel progress memory metrics settings classes extras",
+    "colour frames parallel progress memory metrics settings classes extras",
     "errors",
 ]
 TIER = {name: number for number, names in enumerate(TIERS) for name in names.split()}

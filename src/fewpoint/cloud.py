@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewpoint import parallel
+from fewpoint import colour, parallel
 from fewpoint.errors import InputError
 from fewpoint.frames import Frame
 
-COLOUR = ("red", "green", "blue")
+COLOUR = colour.BANDS
 LABELS = "classification"
 UNLABELLED = -1
 
@@ -66,8 +66,9 @@ class Cloud:
 
     @property
     def rgb(self) -> np.ndarray | None:
-        """n x 3 as stored, or None."""
-        return np.stack([self[band] for band in COLOUR], axis=1) if all(band in self for band in COLOUR) else None
+        """n x 3 as stored, or None. That of Gaussian splats runs from 0 to 1."""
+        bands = self.colour_bands()
+        return np.stack(bands, axis=1) if bands else None
 
     @property
     def labels(self) -> np.ndarray | None:
@@ -75,14 +76,23 @@ class Cloud:
 
     def colour(self, white: int | None = None) -> np.ndarray | None:
         """n x 3 float32 in [0, 1], or None where there is no colour or all points have the same."""
-        if not all(band in self for band in COLOUR) or not any(varies(self[band]) for band in COLOUR):
+        bands = self.colour_bands()
+        if not any(map(varies, bands)):
             return None
-        rgb = np.nan_to_num(np.stack([self[band] for band in COLOUR], axis=1, dtype=np.float32), copy=False)
-        return rgb / np.float32(white or self.white())
+        rgb = np.nan_to_num(np.stack(bands, axis=1, dtype=np.float32), copy=False)
+        return np.clip(rgb / np.float32(white or self.white()), 0, 1)
+
+    def colour_bands(self) -> list[np.ndarray]:
+        """Red, green and blue; or nothing, if the cloud has no colour."""
+        if all(band in self for band in COLOUR):
+            return [self[band] for band in COLOUR]
+        if all(band in self for band in colour.SPLAT_BANDS):
+            return [colour.of_splats(self[band]) for band in colour.SPLAT_BANDS]
+        return []
 
     def white(self) -> int:
-        """1, 255 or 65,535: the value of full colour."""
-        return colour_depth(max((np.fmax.reduce(self[b], initial=0) for b in COLOUR if b in self), default=0))
+        """1, 255 or 65,535: the value of full colour. A few odd values may exceed it."""
+        return colour.depth_of(colour.depth_votes(self.colour_bands()))
 
     def finite(self) -> np.ndarray:
         """Which points have a position."""
@@ -135,11 +145,6 @@ def varies(values: np.ndarray) -> bool:
     return len(values) > 0 and any(
         np.fmin.reduce(v, axis=None) < np.fmax.reduce(v, axis=None) for v in (values[:1000], values)
     )
-
-
-def colour_depth(brightest: float) -> int:
-    """The value of white, for colour whose highest value is given. LAS files often hold 8 bits in their 16."""
-    return 1 if brightest <= 1 else 255 if brightest <= 255 else 65535
 
 
 def as_labels(values: ArrayLike, count: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Reading and writing scans. A file's extension chooses its format.
 
-Each format offers `chunks(path, size)`, which yields at least one cloud, and `write(stream, clouds, suffix)`.
+Each format offers `chunks(path, size)`, which yields at least one cloud, and `write(stream, clouds, path)`.
 """
 
 import glob
@@ -49,7 +49,7 @@ def write_chunks(
 ) -> None:
     module = _format(path, WRITABLE, "write")
     with files.writing(path, overwrite, before_naming) as stream:
-        module.write(stream, clouds, path.suffix.lower())
+        module.write(stream, clouds, path)
 
 
 def is_text(path: Path) -> bool:
@@ -78,7 +78,11 @@ def find_scans(arguments: Iterable[Path]) -> list[Path]:
 def rehearse(path: Path, cloud: Cloud) -> None:
     """Raise what writing these points to `path` would raise, without touching it."""
     with blaming(path):
-        _format(path, WRITABLE, "write").write(io.BytesIO(), [cloud], path.suffix.lower())
+        module = _format(path, WRITABLE, "write")
+        if hasattr(module, "rehearse"):
+            module.rehearse(path, cloud)
+        else:
+            module.write(io.BytesIO(), [cloud], path)
 
 
 def _format(path: Path, known: dict[str, str], verb: str) -> ModuleType:

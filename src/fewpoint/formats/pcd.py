@@ -52,7 +52,7 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
     yield cloud
 
 
-def write(stream: BinaryIO, clouds: Iterable[Cloud], suffix: str) -> None:
+def write(stream: BinaryIO, clouds: Iterable[Cloud], path: Path) -> None:
     pieces = tabular.held_whole(clouds)
     source = pieces[0].source if isinstance(pieces[0].source, PcdSource) else PcdSource({})
     pieces = [tabular.eight_bit(pieces[0])] if len(pieces) == 1 and not source.kinds else pieces

@@ -81,7 +81,7 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
     yield cloud
 
 
-def write(stream: BinaryIO, clouds: Iterable[Cloud], suffix: str) -> None:
+def write(stream: BinaryIO, clouds: Iterable[Cloud], path: Path) -> None:
     pieces = tabular.held_whole(clouds)
     first = pieces[0]
     native = isinstance(first.source, PlySource)

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import BinaryIO
 
 import laspy
@@ -30,7 +31,8 @@ from fewpoint.formats.las.packing import Packer
 _BOUNDS_AT, _COUNTS_AT, _WIDE_COUNTS_AT = 179, 107, 247
 
 
-def write(stream: BinaryIO, clouds: Iterable[Cloud], suffix: str) -> None:
+def write(stream: BinaryIO, clouds: Iterable[Cloud], path: Path) -> None:
+    suffix = path.suffix.lower()
     remaining = iter(clouds)
     first = next(remaining)
     packer = Packer(first)

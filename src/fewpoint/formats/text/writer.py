@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -20,7 +21,8 @@ from fewpoint.formats.text.reader import TextSource, numbers
 _COUNT_WIDTH = 12
 
 
-def write(stream: BinaryIO, clouds: Iterable[Cloud], suffix: str) -> None:
+def write(stream: BinaryIO, clouds: Iterable[Cloud], path: Path) -> None:
+    suffix = path.suffix.lower()
     remaining = iter(clouds)
     first, second = next(remaining), next(remaining, None)
     native = isinstance(first.source, TextSource) and first.source.suffix == suffix
