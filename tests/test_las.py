@@ -1,5 +1,4 @@
 import struct
-import warnings
 
 import laspy
 import numpy as np
@@ -24,7 +23,7 @@ def make_las(path, point_format=3, count=300):
     return path
 
 
-@pytest.mark.parametrize("point_format", [0, 1, 2, 3, 6, 7, 8])
+@pytest.mark.parametrize("point_format", range(9))
 def test_only_the_labels_change(point_format, tmp_path):
     source = make_las(tmp_path / "in.las", point_format)
     cloud, labels = fewpoint.read(source), np.arange(300) % 32
@@ -38,10 +37,7 @@ def test_other_programs_files_come_back_whole(shared, tmp_path):
     paths = sorted(shared.glob("formats/*.la[sz]"))
     assert len(paths) == 15
     for path in paths:
-        with warnings.catch_warnings(record=True) as notes:
-            warnings.simplefilter("always")
-            fewpoint.write(tmp_path / path.name, fewpoint.read(path))
-        assert ["COPC" in str(note.message) for note in notes] == [True] * ("copc" in path.name)
+        fewpoint.write(tmp_path / path.name, fewpoint.read(path))
         before, after = laspy.read(path), laspy.read(tmp_path / path.name)
         assert before.points.array.tobytes() == after.points.array.tobytes()
         records = [

@@ -1,5 +1,7 @@
 """Units and map projections. They serve the computation only: a file's coordinates are never changed."""
 
+import re
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,23 +13,67 @@ if TYPE_CHECKING:
 
 Units = tuple[float, float]  # metres in a unit, across and up
 
+UNIT_DIGITS = 12  # files spell a survey foot with more or fewer digits, and it must compare equal
 
-class Frame(NamedTuple):
-    """What matters here of a coordinate reference system."""
+_AUTHORITY_CODE = re.compile(r"[A-Za-z]+:\d+(\+\d+)?")
+_LONGITUDE_LATITUDE_LIMITS = (360, 90)
+_FAR_AWAY = 1e9  # metres: where points go that cannot be projected
+_SAMPLE_POINTS = 1000
+_MERCATOR_METHOD = re.compile(r"(Popular Visualisation Pseudo )?Mercator")
+_SCALE_STEP = 0.0025  # true scales are rounded to this share, so that neighbouring files mostly get the same one
 
+
+class _Essentials(NamedTuple):
     name: str  # of its horizontal part; equal for equal systems
     kind: str  # projected, geographic or geocentric
     across: float  # metres in a unit
     up: float
 
+
+class Frame(_Essentials):
+    """What matters here of a coordinate reference system.
+
+    `definition` is its full text, such as WKT. Two spellings of one system are equal frames, so it is not compared.
+    """
+
+    definition: str | None = None
+
+    def __new__(cls, name: str, kind: str, across: float, up: float, definition: str | None = None) -> "Frame":
+        frame = super().__new__(cls, name, kind, across, up)
+        frame.definition = definition
+        return frame
+
     @classmethod
     def of(cls, crs: "pyproj.CRS") -> "Frame":
-        flat = crs.sub_crs_list[0] if crs.is_compound else crs
-        flat = flat.source_crs if flat.is_bound and flat.source_crs else flat
-        kind = "geographic" if flat.is_geographic else "geocentric" if flat.is_geocentric else "projected"
-        across = 1.0 if kind == "geographic" else flat.axis_info[0].unit_conversion_factor
-        up = next((axis.unit_conversion_factor for axis in crs.axis_info if axis.direction == "up"), across)
-        return cls(":".join(flat.to_authority() or [flat.name]), kind, across, up)
+        horizontal = _horizontal_part(crs)
+        if horizontal.is_geographic:
+            kind = "geographic"
+            across = 1.0
+        else:
+            kind = "geocentric" if horizontal.is_geocentric else "projected"
+            across = horizontal.axis_info[0].unit_conversion_factor
+        vertical_axes = [axis for axis in crs.axis_info if axis.direction in ("up", "down")]
+        up = vertical_axes[0].unit_conversion_factor if vertical_axes else across
+        name = ":".join(horizontal.to_authority() or [horizontal.name])
+        return cls(name, kind, round(across, UNIT_DIGITS), round(up, UNIT_DIGITS), crs.srs)
+
+    @classmethod
+    def parse(cls, text: str) -> "Frame | None":
+        """From WKT, a PROJ string or a code such as EPSG:25832. None if it cannot be understood."""
+        return _parse(text.strip(" '\"\r\n\t"))
+
+    def to_wkt(self) -> str | None:
+        """WKT 1 where that can express the system, since LAS 1.4 asks for it. None if only the units are known."""
+        definition = self.definition or self.name
+        if _parse(definition) is None:
+            return None
+        import pyproj
+
+        crs = pyproj.CRS(definition)
+        try:
+            return crs.to_wkt("WKT1_GDAL") or crs.to_wkt()
+        except pyproj.exceptions.CRSError:
+            return crs.to_wkt()
 
 
 LONGITUDE_LATITUDE = Frame("EPSG:4326", "geographic", 1.0, 1.0)
@@ -37,8 +83,38 @@ def units_of(frame: Frame | None) -> Units | None:
     return None if frame is None else (frame.across, frame.up)
 
 
+def at_true_scale(frame: Frame | None, xyz: np.ndarray, corner: np.ndarray | None = None) -> Frame | None:
+    """The frame of a scan that starts with these points, with `across` in metres on the ground.
+
+    Most projections are true to scale. Mercator's is not: at 60 degrees north, its metre is half a metre.
+    `corner` is a point of the scan's bounds, for when none of its first points has a position.
+    """
+    if frame is None or frame.definition is None or not _is_mercator(frame.definition):
+        return frame
+    import pyproj
+
+    placed = _placed(xyz[:_SAMPLE_POINTS])
+    if not len(placed):
+        placed = _placed(xyz if corner is None else corner[None])
+    if not len(placed):
+        return frame
+    x, y, _ = np.median(placed, axis=0)
+    crs = _horizontal_part(pyproj.CRS(frame.definition))
+    to_degrees = pyproj.Transformer.from_crs(crs, crs.geodetic_crs, always_xy=True)
+    longitudes, latitudes = to_degrees.transform([x, x + 1], [y, y + 1])
+    metres = pyproj.Geod(ellps="WGS84").line_length(longitudes, latitudes) / np.sqrt(2)
+    if not 0 < metres < np.inf:
+        return frame
+    across = np.exp(np.rint(np.log(metres) / _SCALE_STEP) * _SCALE_STEP)
+    return Frame(frame.name, frame.kind, float(across), frame.up, frame.definition)
+
+
 def meridian_of(xyz: np.ndarray) -> float:
-    return float(np.rint(xyz[0, 0])) if len(xyz) else 0.0
+    """The whole degree of longitude about which a scan in degrees is projected."""
+    sample = _placed(xyz[:: len(xyz) // _SAMPLE_POINTS + 1])
+    longitudes = np.sort(sample[_can_be_degrees(sample), 0])
+    # A middle value and not a median: the mean of 180 and -180 is on the other side of the earth.
+    return float(np.rint(longitudes[len(longitudes) // 2])) if len(longitudes) else 0.0
 
 
 def working_positions(
@@ -48,14 +124,65 @@ def working_positions(
 
     Where one side has no CRS, it is taken to share the other's unit.
     """
-    across, up = units_of(frame) or examples or (1, 1)
-    if frame is not None and frame.kind == "geocentric":
+    kind = frame and frame.kind
+    if kind == "geocentric":
         raise InputError("earth-centred coordinates have no up: convert the scan to a map projection")
-    if frame is not None and frame.kind == "geographic" and (np.abs(xyz[:, :2]) <= [360, 90]).all():
-        import pyproj
-
-        project = pyproj.Proj(proj="tmerc", ellps="WGS84", lon_0=meridian_of(xyz) if meridian is None else meridian)
-        xyz = np.nan_to_num(np.stack([*project(xyz[:, 0], xyz[:, 1]), xyz[:, 2]], axis=1), posinf=1e9, neginf=-1e9)
+    across, up = units_of(frame) or examples or (1, 1)
+    if kind == "geographic" and _are_degrees(xyz):
+        xyz = _projected(xyz, meridian_of(xyz) if meridian is None else meridian)
     elif examples is None:
-        across, up = 1, up / across
-    return xyz if (across, up) == (1, 1) else xyz * [across, across, up]
+        up = up / across
+        across = 1
+    if across == 1 and up == 1:
+        return xyz
+    return xyz * [across, across, up]
+
+
+@lru_cache(64)
+def _parse(text: str) -> Frame | None:
+    # Given plain words, PROJ would look for a system with a similar name.
+    if not ("[" in text or text.startswith("+proj") or _AUTHORITY_CODE.fullmatch(text)):
+        return None
+    import pyproj
+
+    try:
+        return Frame.of(pyproj.CRS(text))
+    except (pyproj.exceptions.CRSError, IndexError):
+        return None
+
+
+def _horizontal_part(crs: "pyproj.CRS") -> "pyproj.CRS":
+    if crs.is_bound and crs.source_crs:
+        return _horizontal_part(crs.source_crs)
+    return _horizontal_part(crs.sub_crs_list[0]) if crs.is_compound else crs
+
+
+@lru_cache(64)
+def _is_mercator(definition: str) -> bool:
+    import pyproj
+
+    projection = _horizontal_part(pyproj.CRS(definition)).coordinate_operation
+    return projection is not None and _MERCATOR_METHOD.match(projection.method_name) is not None
+
+
+def _placed(xyz: np.ndarray) -> np.ndarray:
+    """Without the missed returns, which scanners store as NaN, or as one number such as 0 or -9999 for x and y."""
+    return xyz[np.isfinite(xyz).all(axis=1) & (xyz[:, 0] != xyz[:, 1])]
+
+
+def _can_be_degrees(xyz: np.ndarray) -> np.ndarray:
+    return np.asarray((np.abs(xyz[:, :2]) <= _LONGITUDE_LATITUDE_LIMITS).all(axis=1))
+
+
+def _are_degrees(xyz: np.ndarray) -> bool:
+    """Some files name a geographic system and hold projected coordinates. A few strays do not make them such."""
+    sample = _placed(xyz[:: len(xyz) // _SAMPLE_POINTS + 1])
+    return 2 * int(_can_be_degrees(sample).sum()) >= len(sample)
+
+
+def _projected(xyz: np.ndarray, meridian: float) -> np.ndarray:
+    import pyproj
+
+    projection = pyproj.Proj(proj="tmerc", ellps="WGS84", lon_0=meridian)
+    east, north = projection(xyz[:, 0], xyz[:, 1])
+    return np.nan_to_num(np.stack([east, north, xyz[:, 2]], axis=1), posinf=_FAR_AWAY, neginf=-_FAR_AWAY)

@@ -1,130 +1,212 @@
 """All of a LAS file but its points, kept as bytes.
 
 laspy's writer re-encodes records, resets dates and recomputes the statistics of extra bytes, so it cannot give
-a file back unchanged. Offsets here are those of the LAS 1.4 R15 specification, tables 3, 6 and 23.
+a file back unchanged. A file is laid out as: head, VLRs, padding, points, gap, EVLRs, tail.
+
+A blemish that would stop other readers is corrected here, so that no output inherits it.
 """
 
+import copy
 import io
-import struct
-from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO
 
 import laspy
 import numpy as np
 
 from fewpoint.errors import InputError
-
-LASZIP = (b"laszip encoded", 22204)
-EXTRA_BYTES = (b"LASF_Spec", 4)
-WAVEFORMS = (b"LASF_Spec", 65535)
-
-LAYOUT = struct.Struct("<HIIBH")  # header size, offset to points, records, point format, point size
-LAYOUT_AT = 94
-COMPRESSED = 0x80
-WAVEFORMS_AT, EXTENDED_AT = 227, 235
-
-_HEADER_SIZES = {0: 227, 1: 227, 2: 227, 3: 235, 4: 375, 5: 393}
-
-
-class Record(NamedTuple):
-    """A variable-length record."""
-
-    lead: bytes  # reserved, user id and record id
-    description: bytes
-    data: bytes
-
-    @classmethod
-    def new(cls, key: tuple[bytes, int], description: bytes, data: bytes) -> "Record":
-        return cls(struct.pack("<H16sH", 0, *key), description.ljust(32, b"\0"), data)
-
-    @property
-    def key(self) -> tuple[bytes, int]:
-        return self.lead[2:18].split(b"\0")[0], int.from_bytes(self.lead[18:], "little")
-
-    def pack(self, extended: bool) -> bytes:
-        return self.lead + len(self.data).to_bytes(8 if extended else 2, "little") + self.description + self.data
+from fewpoint.formats.las import compressed, extra_bytes, stored, vlrs
+from fewpoint.formats.las import header as fields
+from fewpoint.formats.las.compressed import CompressedPoints
+from fewpoint.formats.las.extra_bytes import Attribute
+from fewpoint.formats.las.stored import StoredPoints
+from fewpoint.formats.las.vlrs import EXTRA_BYTES, LASZIP, Vlr
 
 
 @dataclass(frozen=True)
 class Envelope:
-    header: laspy.LasHeader
+    header: laspy.LasHeader  # its point format has the attributes, as they are stored
     head: bytes  # the public header block
-    records: list[Record]
-    padding: bytes  # between the records and the points
-    extended: list[Record]  # after the points
-    points_end: int
+    vlrs: list[Vlr]
+    attributes: Sequence[Attribute] = ()
+    padding: bytes = b""
+    gap: bytes = b""
+    gap_start: int = 0  # in the file that it was read from
+    evlrs: Sequence[Vlr] = ()
+    tail: bytes = b""
 
-    def data(self, key: tuple[bytes, int]) -> bytes | None:
-        return next((record.data for record in self.records + self.extended if record.key == key), None)
+    def data(self, key: vlrs.Key) -> bytes | None:
+        return vlrs.find([*self.vlrs, *self.evlrs], key)
+
+    def without(self, key: vlrs.Key) -> "Envelope":
+        return replace(self, vlrs=vlrs.without(self.vlrs, key), evlrs=vlrs.without(self.evlrs, key))
+
+    def with_attributes(self, attributes: Sequence[Attribute]) -> "Envelope":
+        """With these extra bytes, described in one place, since many readers look no further than the first."""
+        header = copy.copy(self.header)
+        header._point_format = extra_bytes.point_format_with(header.point_format.id, attributes)
+        bare = self.without(EXTRA_BYTES)
+        return replace(bare, header=header, attributes=attributes, vlrs=bare.vlrs + extra_bytes.as_vlrs(attributes))
+
+
+@dataclass(frozen=True)
+class LasFile:
+    """A file that has been opened and checked."""
+
+    path: Path
+    envelope: Envelope
+    points: StoredPoints | CompressedPoints
+    notes: list[str]  # on its blemishes
+
+    def records(self, batch_size: int) -> Iterator[np.ndarray]:
+        """The point records in order, about `batch_size` at a time."""
+        with self.path.open("rb") as stream:
+            for points in self.points.read(stream, batch_size):
+                yield points.view(self.envelope.header.point_format.dtype())
 
 
 @dataclass(frozen=True)
 class LasSource:
-    envelope: Envelope
+    """What a cloud remembers of the LAS file that it came from."""
+
+    file: LasFile
     points: np.ndarray  # the records as they were read
+    first_index: int | None  # of these points in the file, if they are an unbroken run of it
+
+    @property
+    def envelope(self) -> Envelope:
+        return self.file.envelope
 
     def select(self, points: np.ndarray | slice) -> "LasSource":
-        return LasSource(self.envelope, self.points[points])
+        first_index = None
+        if isinstance(points, slice) and self.first_index is not None:
+            start, _, step = points.indices(len(self.points))
+            first_index = self.first_index + start if step == 1 else None
+        return LasSource(self.file, self.points[points], first_index)
 
 
-def read_envelope(stream: BinaryIO) -> Envelope:
-    size = stream.seek(0, io.SEEK_END)
-    stream.seek(0)
-    start = stream.read(_HEADER_SIZES[0])
-    if not b"LASF".startswith(start[:4]):
-        raise InputError("not a LAS or LAZ file")
-    if len(start) < _HEADER_SIZES[0]:
-        raise InputError("the file is truncated: it ends inside its header")
-    (major, minor), (head_size, points_at, record_count, _, _) = start[24:26], LAYOUT.unpack_from(start, LAYOUT_AT)
-    if major != 1 or minor not in _HEADER_SIZES:
-        raise InputError(f"LAS version {major}.{minor} is not supported")
-    if points_at > size:
-        raise InputError("the file is truncated: it ends before its points begin")
-    if not _HEADER_SIZES[minor] <= head_size <= points_at:
-        raise InputError("the header is damaged: its size is impossible")
-    head = start + stream.read(head_size - len(start))
-    records = _read_records(stream, record_count, points_at, extended=False)
-    padding = stream.read(points_at - stream.tell())
-    points_end, count = _extended_span(head, minor)
-    if count:
-        if not points_at <= points_end <= size:
-            raise InputError("the file is truncated: the records after its points are missing")
-        stream.seek(points_end)
-    extended = _read_records(stream, count, size, extended=True)
-    return Envelope(_interpret(head, records), head, records, padding, extended, points_end if count else size)
+def open_las(path: Path) -> LasFile:
+    notes: list[str] = []
+    with path.open("rb") as stream:
+        file_size = stream.seek(0, io.SEEK_END)
+        head = fields.read_head(stream, file_size, notes)
+        points_start = fields.POINTS_START.get(head)
+        before = vlrs.read_vlrs(stream, fields.VLR_COUNT.get(head), points_start, notes)
+        padding = stream.read(points_start - stream.tell())
+        envelope = Envelope(fields.interpret(head), bytes(head), before, padding=padding)
+
+        # The points end where the EVLRs begin. If the header is wrong about that, the EVLRs begin where the points end.
+        evlrs_start, evlr_count = _stated_evlrs(envelope)
+        after = _read_evlrs(stream, envelope, evlrs_start, evlr_count, file_size)
+        envelope = replace(envelope, evlrs=after)
+        envelope, points = _locate_points(stream, envelope, evlrs_start if after else file_size, notes)
+        if not after and (after := _read_evlrs(stream, envelope, points.end, evlr_count, file_size)):
+            notes.append("its extended records follow the points, and are not where its header says")
+        if len(after) < evlr_count:
+            notes.append(f"its header claims {evlr_count:,} extended records, and there are {len(after):,}")
+        envelope = _with_loose_bytes(stream, replace(envelope, evlrs=after), points.end, notes)
+
+    envelope = _with_described_attributes(envelope, notes)
+    if envelope.header.point_count and not (envelope.header.mins <= envelope.header.maxs).all():
+        notes.append("the bounds in its header are impossible, and are not used")
+    return LasFile(path.absolute(), envelope, points, notes)
 
 
-def _extended_span(head: bytes, minor: int) -> tuple[int, int]:
+def _stated_evlrs(envelope: Envelope) -> tuple[int, int]:
     """Where the extended records start, and their number. LAS 1.3 has only one, for internal waveforms."""
-    if minor >= 4:
-        return struct.unpack_from("<QI", head, EXTENDED_AT)
-    if minor == 3 and head[6] & 2 and (start := struct.unpack_from("<Q", head, WAVEFORMS_AT)[0]):
-        return start, 1
+    version = fields.minor_version(envelope.head)
+    if version >= 4:
+        return fields.EVLRS_START.get(envelope.head), fields.EVLR_COUNT.get(envelope.head)
+    if version == 3 and envelope.header.global_encoding.waveform_data_packets_internal:
+        start = fields.WAVEFORMS_START.get(envelope.head)
+        return start, 1 if start else 0
     return 0, 0
 
 
-def _read_records(stream: BinaryIO, count: int, end: int, extended: bool) -> list[Record]:
-    records = []
-    for _ in range(count):
-        lead, length, description = stream.read(20), stream.read(8 if extended else 2), stream.read(32)
-        size = int.from_bytes(length, "little")
-        if len(description) < 32 or stream.tell() + size > end:
-            raise InputError("the file is truncated or damaged: a variable-length record runs past its end")
-        records.append(Record(lead, description, stream.read(size)))
-    return records
+def _read_evlrs(stream: BinaryIO, envelope: Envelope, start: int, count: int, file_size: int) -> list[Vlr]:
+    if start < fields.POINTS_START.get(envelope.head):
+        return []
+    evlrs = vlrs.read_evlrs(stream, start, count, file_size)
+    # Among points, any run of zeros would pass for an empty record.
+    if evlrs and not evlrs[0].data and not (evlrs[0].key[0].isascii() and evlrs[0].key[0][:2].isalpha()):
+        return []
+    return evlrs
 
 
-def _interpret(head: bytes, records: list[Record]) -> laspy.LasHeader:
-    """laspy's view of the header. It is shown only the record that shapes the points, so no other can trip it."""
-    shaping = [Record.new(EXTRA_BYTES, b"", each.data).pack(False) for each in records if each.key == EXTRA_BYTES][:1]
-    shown = bytearray(head + b"".join(shaping))
-    struct.pack_into("<II", shown, LAYOUT_AT + 2, len(shown), len(shaping))
-    shown[90:94] = bytes(4)  # the date, which may be nonsense
+def _with_loose_bytes(stream: BinaryIO, envelope: Envelope, points_end: int, notes: list[str]) -> Envelope:
+    """With the bytes after the points that are in no record: padding, or a writer's own data."""
+    stream.seek(points_end)
+    tail = b""
+    if envelope.evlrs:
+        gap = stream.read(vlrs.evlr_start(envelope.evlrs[0]) - points_end)
+        last = envelope.evlrs[-1]
+        stream.seek(last.data_start + len(last.data))
+        tail = stream.read()
+    else:
+        gap = stream.read()
+    if gap.strip(b"\0") or tail.strip(b"\0"):
+        notes.append(f"{len(gap) + len(tail):,} bytes after the points belong to no record, and are kept as they are")
+    return replace(envelope, gap=gap, gap_start=points_end, tail=tail)
+
+
+def _with_described_attributes(envelope: Envelope, notes: list[str]) -> Envelope:
+    point_size = fields.POINT_SIZE.get(envelope.head)
+    records = [*envelope.vlrs, *envelope.evlrs]
+    attributes, sound = extra_bytes.read_attributes(records, envelope.header.point_format, point_size)
+    described_afresh = envelope.with_attributes(attributes)
+    if sound:
+        return replace(described_afresh, vlrs=envelope.vlrs, evlrs=envelope.evlrs)
+    notes.append("it describes extra bytes that its points do not have, so those descriptions are dropped")
+    return described_afresh
+
+
+def _locate_points(
+    stream: BinaryIO, envelope: Envelope, limit: int, notes: list[str]
+) -> tuple[Envelope, StoredPoints | CompressedPoints]:
+    """Also settles whether they are compressed and how many they are, where the header contradicts itself."""
+    start = fields.POINTS_START.get(envelope.head)
+    counts = fields.stated_counts(envelope.head)
+    record = _laszip_record(stream, envelope, start, limit, notes)
+    envelope.header.are_points_compressed = record is not None
+    # The descriptors may be in a record that is yet to be found, and only the size of the extra bytes matters here.
+    undescribed, _ = extra_bytes.read_attributes([], envelope.header.point_format, fields.POINT_SIZE.get(envelope.head))
+    header = envelope.with_attributes(undescribed).header
+
+    def locate(count: int) -> StoredPoints | CompressedPoints:
+        header.point_count = count
+        envelope.header.point_count = count
+        if record is None:
+            return stored.locate(stream, header, start, limit)
+        points = compressed.locate(stream, header, record, start, limit, notes)
+        if len(counts) > 1:
+            points.check_count(stream)
+        return points
+
+    if len(counts) == 1:
+        return envelope, locate(counts[0])
     try:
-        header = laspy.LasHeader.read_from(io.BytesIO(shown))
-        header.point_format.dtype()
-    except (laspy.LaspyException, ValueError, TypeError) as error:
-        raise InputError(f"the header is damaged: {type(error).__name__}: {error}") from error
-    if not (np.abs([*header.scales, *header.offsets]) < 1e30).all() or not header.scales.all():
-        raise InputError("the header is damaged: a scale or an offset is not a usable number")
-    return header
+        points = locate(counts[0])
+    except InputError:
+        points = locate(counts[1])
+    notes.append(f"its header counts both {counts[0]:,} and {counts[1]:,} points, and it holds {header.point_count:,}")
+    head = bytearray(envelope.head)
+    fields.set_count(head, header.point_count)
+    return replace(envelope, head=bytes(head)), points
+
+
+def _laszip_record(stream: BinaryIO, envelope: Envelope, start: int, limit: int, notes: list[str]) -> bytes | None:
+    """The data of the LASzip record, if the points are compressed."""
+    record = envelope.data(LASZIP)
+    if fields.POINT_FORMAT.get(envelope.head) & ~fields.FORMAT_BITS:
+        if not record:
+            raise InputError("the header is damaged: the record that says how its points are compressed is missing")
+        return record
+    if record is None:
+        return None
+    if record and compressed.has_chunk_table(stream, start, limit):
+        notes.append("its points are compressed, though its header does not say so")
+        return record
+    notes.append("it has a LASzip record, though its points are not compressed")
+    return None

@@ -1,134 +1,116 @@
-"""From clouds to a LAS or LAZ file."""
+"""From clouds to a LAS, LAZ or COPC file."""
 
 import io
-import struct
-from collections.abc import Iterable
-from dataclasses import replace
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
-import laspy
-import lazrs
-import numpy as np
-
-from fewpoint import parallel
 from fewpoint.cloud import Cloud
-from fewpoint.errors import warn
-from fewpoint.formats.las.envelope import (
-    COMPRESSED,
-    EXTENDED_AT,
-    LASZIP,
-    LAYOUT,
-    LAYOUT_AT,
-    WAVEFORMS,
-    WAVEFORMS_AT,
-    Envelope,
-    Record,
-)
+from fewpoint.errors import InputError, warn
+from fewpoint.formats.las import columns, copc
+from fewpoint.formats.las.chunking import ChannelCheck
+from fewpoint.formats.las.conversion import Conversion
+from fewpoint.formats.las.envelope import LasFile, LasSource
+from fewpoint.formats.las.output import Output
 from fewpoint.formats.las.packing import Packer
+from fewpoint.formats.las.spool import Spool
 
-_BOUNDS_AT, _COUNTS_AT, _WIDE_COUNTS_AT = 179, 107, 247
+_CHECKED_POINTS = 1_000_000  # at a time
+_INDEX_IS_STALE = "points were moved, dropped or reordered, so the COPC index no longer fits them"
 
 
 def write(stream: BinaryIO, clouds: Iterable[Cloud], path: Path) -> None:
-    suffix = path.suffix.lower()
     remaining = iter(clouds)
     first = next(remaining)
-    packer = Packer(first)
-    envelope, point_format = _without_indexes(packer.envelope), packer.envelope.header.point_format
-    records, compressor = envelope.records, None
-    if suffix == ".laz":
-        vlr = lazrs.LazVlr.new_for_compression(point_format.id, point_format.num_extra_bytes)
-        records = [*records, Record.new(LASZIP, b"lazrs", vlr.record_data())]
-    head = bytearray(envelope.head)
-    stream.write(b"".join([head, *(record.pack(False) for record in records), envelope.padding]))
-    format_byte = point_format.id | (COMPRESSED if suffix == ".laz" else 0)
-    LAYOUT.pack_into(head, LAYOUT_AT, len(head), stream.tell(), len(records), format_byte, point_format.size)
-    sink = _Sink(stream)
-    if suffix == ".laz":
-        compressor = lazrs.ParLasZipCompressor(sink, vlr)
-    tally = _Tally(envelope.header)
-    try:
+    if isinstance(first.source, LasSource):
+        _rewrite(stream, first, remaining, path)
+    else:
+        _convert(stream, first, remaining, path)
+
+
+def rehearse(path: Path, cloud: Cloud) -> None:
+    """Raise the refusals and notes of writing the whole scan that these few points are from."""
+    if not isinstance(cloud.source, LasSource):
+        write(io.BytesIO(), [cloud], path)
+        return
+    file = cloud.source.file
+    _index_to_keep(file, path)
+    _packer_for(cloud).pack(_flattened(cloud))
+    channels = ChannelCheck(file.envelope.header.point_format)
+    if _is_laz(path) and channels.applies:
+        for points in file.records(_CHECKED_POINTS):
+            channels.add(points)
+
+
+def _rewrite(stream: BinaryIO, first: Cloud, remaining: Iterator[Cloud], path: Path) -> None:
+    """Writes a scan that was read from LAS, with all that its file held."""
+    file = first.source.file
+    count = file.envelope.header.point_count
+    packer = _packer_for(first)
+    points = packer.pack(_flattened(first))
+    in_order = first.source.first_index == 0
+
+    index = _index_to_keep(file, path)
+    if index is not None:
+        second = list(islice(remaining, 1))  # a part of a scan is told from its first chunk by what follows
+        remaining = chain(second, remaining)
+        if packer.moved_points or not in_order or (not second and len(first) != count):
+            if copc.is_named_copc(path):
+                raise InputError(f"{_INDEX_IS_STALE}: end the name in plain .laz")
+            warn(f"{_INDEX_IS_STALE}, and the file comes back as plain LAZ")
+            index = None
+
+    output = Output(stream, packer.envelope, _is_laz(path), index)
+    output.write(points)
+    for cloud in remaining:
+        in_order = in_order and cloud.source.first_index == output.count
+        points = packer.pack(_flattened(cloud))
+        if index is not None and (packer.moved_points or not in_order):
+            raise InputError(_INDEX_IS_STALE)
+        output.write(points)
+    same_points = in_order and output.count == count and not packer.moved_points
+    if index is not None and not same_points:
+        raise InputError(_INDEX_IS_STALE)
+    output.finish(recount=not same_points or "return_number" in packer.changed_columns)
+
+
+def _convert(stream: BinaryIO, first: Cloud, remaining: Iterator[Cloud], path: Path) -> None:
+    """Writes a scan from another format as LAS 1.4."""
+    _refuse_copc_name(path)
+    conversion = Conversion(first)
+    with Spool(path.parent) as spool:
         for cloud in chain([first], remaining):
-            points = packer.pack(cloud)
-            tally.add(points)
-            (compressor.compress_many if compressor else stream.write)(points.view(np.uint8).data)
-        if compressor:
-            compressor.done()
-    except lazrs.LazrsError as error:
-        raise sink.error or error from None
-    if packer.reshaped or tally.count != envelope.header.point_count:
-        tally.stamp(head)
-    _write_extended(stream, envelope, head)
-    stream.seek(0)
-    stream.write(head)
+            spool.add(conversion.summarise(cloud))
+        packer = Packer(*conversion.plan())
+        output = Output(stream, packer.envelope, _is_laz(path))
+        for cloud in spool.clouds():
+            output.write(packer.pack(conversion.convert(cloud)))
+    output.finish(recount=True)
 
 
-def _without_indexes(envelope: Envelope) -> Envelope:
-    """Without the records that describe where compressed points lie, which rewriting makes wrong."""
-    if any(record.key[0] == b"copc" for record in envelope.records):
-        warn("a COPC file comes back without its COPC index, as plain LAS or LAZ")
-    records, extended = (
-        [record for record in group if record.key != LASZIP and record.key[0] != b"copc"]
-        for group in (envelope.records, envelope.extended)
-    )
-    return replace(envelope, records=records, extended=extended)
+def _packer_for(cloud: Cloud) -> Packer:
+    return Packer(*columns.plan_rewrite(cloud.source.envelope, _flattened(cloud)))
 
 
-def _write_extended(stream: BinaryIO, envelope: Envelope, head: bytearray) -> None:
-    start = stream.seek(0, io.SEEK_END)
-    if envelope.header.version.minor >= 4:
-        struct.pack_into("<QI", head, EXTENDED_AT, start if envelope.extended else 0, len(envelope.extended))
-    for record in envelope.extended:
-        if record.key == WAVEFORMS:
-            struct.pack_into("<Q", head, WAVEFORMS_AT, stream.tell())
-        stream.write(record.pack(True))
+def _flattened(cloud: Cloud) -> Cloud:
+    return columns.flattened(cloud, keep=[attribute.name for attribute in cloud.source.envelope.attributes])
 
 
-class _Sink:
-    """Remembers why a write failed, such as a full disk, because lazrs reports only that it did."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
-        self.error: BaseException | None = None
-
-    def __getattr__(self, name: str) -> object:
-        method = getattr(self._stream, name)
-
-        def call(*arguments: object) -> object:
-            try:
-                return method(*arguments)
-            except BaseException as error:
-                self.error = error
-                raise
-
-        return call
+def _is_laz(path: Path) -> bool:
+    return path.suffix.lower() == ".laz"
 
 
-class _Tally:
-    """The header's counts and bounds, for when the points are not those that it described."""
+def _index_to_keep(file: LasFile, path: Path) -> copc.Index | None:
+    index = copc.read_index(file) if _is_laz(path) else None
+    if index is None:
+        _refuse_copc_name(path)
+        if file.envelope.data(copc.INFO) is not None:
+            cause = "its index does not fit its points" if _is_laz(path) else "only LAZ can hold its index"
+            warn(f"the COPC file comes back as plain {path.suffix[1:].upper()}, since {cause}")
+    return index
 
-    def __init__(self, header: laspy.LasHeader) -> None:
-        self.header, self.count = header, 0
-        self.returns = np.zeros(16, np.int64)
-        self.extremes: list[list[int]] = []
 
-    def add(self, points: np.ndarray) -> None:
-        def measure(span: slice) -> tuple[np.ndarray, list[list[int]]]:
-            numbers = points["bit_fields"][span] & (15 if self.header.point_format.id > 5 else 7)
-            axes = np.array([points[axis][span] for axis in "XYZ"])
-            return np.bincount(numbers, minlength=16), [axes.min(axis=1), axes.max(axis=1)]
-
-        self.count += len(points)
-        for returns, extremes in parallel.by_span(measure, len(points)):
-            self.returns += returns
-            self.extremes += extremes
-
-    def stamp(self, head: bytearray) -> None:
-        corners = np.array(self.extremes or [[0, 0, 0]]) * self.header.scales + self.header.offsets
-        struct.pack_into("<6d", head, _BOUNDS_AT, *np.stack([corners.max(0), corners.min(0)], axis=1).ravel())
-        legacy = self.header.point_format.id <= 5 and self.count < 2**32
-        struct.pack_into("<6I", head, _COUNTS_AT, *([self.count, *self.returns[1:6]] if legacy else [0] * 6))
-        if self.header.version.minor >= 4:
-            struct.pack_into("<16Q", head, _WIDE_COUNTS_AT, self.count, *self.returns[1:])
+def _refuse_copc_name(path: Path) -> None:
+    if copc.is_named_copc(path):
+        raise InputError("only a scan that has a sound COPC index is written as COPC: end the name in plain .laz")
