@@ -6,6 +6,7 @@ import os
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 import laspy
 import lazrs
@@ -16,6 +17,11 @@ from fewpoint.errors import InputError
 TableEntry = tuple[int, int]  # a chunk's points and bytes
 
 TABLE_POINTER = struct.Struct("<q")  # compressed points start with the offset of their chunk table
+
+# The compressors, by the first byte of the LASzip record.
+UNCHUNKED = 1  # the first LASzip wrote one stream and no table
+CHUNKED = 2
+LAYERED = 3  # for point formats 6 and up; its chunks state their own sizes
 
 _ITEMS_START = 34  # in the LASzip record
 _ITEM = struct.Struct("<HHH")  # type, size, version
@@ -73,25 +79,58 @@ def decompress(packed: bytes, table: list[TableEntry], record: bytes, dtype: np.
         if _can_use_threads():
             lazrs.decompress_points_with_chunk_table(packed, record, points.view(np.uint8), table)
             return points
+        stream = io.BytesIO(packed)
         first_point = 0
         first_byte = 0
         for count, length in table:
-            decompressor = serial_decompressor(packed[first_byte : first_byte + length], [(count, length)], record)
+            decompressor = serial_decompressor(stream, first_byte, length, [(count, length)], record)
             decompressor.decompress_many(points[first_point : first_point + count].view(np.uint8))
             first_point += count
             first_byte += length
     return points
 
 
-def serial_decompressor(packed: bytes, table: list[TableEntry], record: bytes) -> lazrs.LasZipDecompressor:
-    """Reads chunks one after another, on this thread. If they all have one size, the table may be empty."""
-    if record[0] == 1:  # the first LASzip wrote no chunks and no table
-        return lazrs.LasZipDecompressor(io.BytesIO(packed), record)
-    end = TABLE_POINTER.size + len(packed)
-    stream = io.BytesIO(TABLE_POINTER.pack(end) + packed + pack_table(table, record))
-    decompressor = lazrs.LasZipDecompressor(stream, record)
-    stream.truncate(end)  # the table has been read, and must not pass for points that are missing
+def serial_decompressor(
+    stream: BinaryIO, start: int, size: int, table: list[TableEntry], record: bytes
+) -> lazrs.LasZipDecompressor:
+    """Reads the chunks in these bytes in order, on this thread. If they all have one size, the table may be empty."""
+    window = _Window(stream, start, size)
+    if record[0] != UNCHUNKED:
+        window.before = TABLE_POINTER.pack(TABLE_POINTER.size + size)
+        window.after = pack_table(table, record)
+    decompressor = lazrs.LasZipDecompressor(window, record)
+    window.after = b""  # the table has been read, and must not pass for points that are missing
     return decompressor
+
+
+class _Window(io.RawIOBase):
+    """A part of a stream, with other bytes before and after it. lazrs reads no chunks without a table around them."""
+
+    def __init__(self, stream: BinaryIO, start: int, size: int) -> None:
+        self.before = b""
+        self.after = b""
+        self._stream = stream
+        self._start = start
+        self._size = size
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        end = len(self.before) + self._size + len(self.after)
+        self._position = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: end}[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        inside = self._position - len(self.before)
+        if inside < 0:
+            data = self.before[self._position :][: len(buffer)]
+        elif inside < self._size:
+            self._stream.seek(self._start + inside)
+            data = self._stream.read(min(len(buffer), self._size - inside))
+        else:
+            data = self.after[inside - self._size :][: len(buffer)]
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 def pack_table(table: list[TableEntry], record: bytes) -> bytes:

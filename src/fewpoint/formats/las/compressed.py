@@ -14,17 +14,13 @@ from fewpoint.errors import InputError
 from fewpoint.formats.las import codec
 from fewpoint.formats.las.codec import TABLE_POINTER, TableEntry
 
-# The compressors, by the first byte of the LASzip record.
-_UNCHUNKED = 1
-_CHUNKED = 2
-_LAYERED = 3  # for point formats 6 and up; its chunks state their own sizes
-
 _TABLE_HEADER = struct.Struct("<II")  # a version, which is 0, and the number of chunks
 _POINTER_AT_END = -1  # from a writer that could not seek
 _APPENDED_INDEXES = struct.Struct("<16xq")  # their number, in the LASzip record
 _STANDARD_LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each extra byte adds one
 _MOST_POINTS_A_BYTE = 2000  # identical points compress to about 400 a byte
 _CODER_SLACK = 5  # bytes at a chunk's end that its points may decode without
+_CHECKED_POINTS = 100_000  # at a time
 _PROBE_POINTS = 1000  # more than the remains of a chunk table could decode to
 
 
@@ -63,13 +59,16 @@ class CompressedPoints:
                 count = 0
 
     def check_count(self, stream: BinaryIO) -> None:
-        """Only the header says how many points the last chunk has. This checks it now, and not when it is reached."""
-        if self.chunks and not self.table_is_lost:
+        """Checks now what only decompressing can show: that the header's count is right."""
+        if self.table_is_lost:
+            for _ in self._read_without_table(stream, _CHECKED_POINTS):
+                pass
+        elif self.chunks:
             self._decompress(stream, self.chunks[-1:])
             self._check_last_is_used_up(stream)
 
     def _decompress(self, stream: BinaryIO, chunks: Sequence[Chunk]) -> np.ndarray:
-        if self.record[0] == _LAYERED:
+        if self.record[0] == codec.LAYERED:
             for chunk in chunks:
                 stated = _layered_chunk_at(stream, chunk.start, self.point_format)
                 if stated is None or stated.points != chunk.points or stated.size > chunk.size:
@@ -80,7 +79,7 @@ class CompressedPoints:
     def _check_last_is_used_up(self, stream: BinaryIO) -> None:
         """If the last chunk's points decode without its end, it has more than the header claims."""
         last = self.chunks[-1]
-        if self.record[0] != _CHUNKED or last.points == 1:
+        if self.record[0] != codec.CHUNKED or last.points == 1:
             return
         try:
             self._decompress(stream, [last._replace(size=last.size - _CODER_SLACK)])
@@ -89,9 +88,9 @@ class CompressedPoints:
         raise InputError("the header is damaged: the file holds more points than it claims")
 
     def _read_without_table(self, stream: BinaryIO, batch_size: int) -> Iterator[np.ndarray]:
-        count = self.chunks[0].points
+        start, count, size = self.chunks[0]
         with codec.lazrs_errors():
-            decompressor = codec.serial_decompressor(_bytes_of(stream, self.chunks), [], self.record)
+            decompressor = codec.serial_decompressor(stream, start, size, [], self.record)
 
         def decompress(number: int) -> np.ndarray:
             points = np.empty(number, self.point_format.dtype())
@@ -123,7 +122,7 @@ def locate(
             raise InputError("the header is damaged: its point size is not that of the compressed points")
         if not count and limit <= start + TABLE_POINTER.size:
             points = CompressedPoints([], limit, record, header.point_format)
-        elif record[0] == _UNCHUNKED:
+        elif record[0] == codec.UNCHUNKED:
             points = CompressedPoints([Chunk(start, count, limit - start)], limit, record, header.point_format)
         elif (from_table := _from_table(stream, header, record, start, limit)) is not None:
             points = from_table
@@ -133,6 +132,8 @@ def locate(
     held = sum(chunk.points for chunk in points.chunks)
     if held != count or any(not 0 < chunk.points <= chunk.size * _MOST_POINTS_A_BYTE for chunk in points.chunks):
         raise InputError(f"the file is truncated or damaged: it does not hold the {count:,} points that it claims")
+    if points.table_is_lost:
+        points.check_count(stream)  # most such files were cut short, and must be refused before any work
     return points
 
 
@@ -205,7 +206,7 @@ def _without_table(
     stream: BinaryIO, header: laspy.LasHeader, record: bytes, start: int, limit: int
 ) -> CompressedPoints:
     """LASzip reads such a file too. Its writer was interrupted, or it was cut off after its last point."""
-    if record[0] != _LAYERED:
+    if record[0] != codec.LAYERED:
         if lazrs.LazVlr(record).uses_variable_size_chunks():
             raise InputError("the file is truncated or damaged: the table of its compressed chunks is missing")
         everything = Chunk(start, header.point_count, limit - start)

@@ -82,7 +82,7 @@ def _frame_of_keys(directory: bytes | None, doubles: bytes | None) -> Frame | No
     up = _metres_in(keys.get(_VERTICAL_UNIT))
     if up is None:
         up = across if vertical is None else Frame.of(vertical).up
-    definition = horizontal and _definition(horizontal, vertical, across, up)
+    definition = None if horizontal is None else _definition(horizontal, vertical, across, up)
     return Frame(frame.name, frame.kind, across, up, definition)
 
 
@@ -111,7 +111,7 @@ def _kind(keys: Keys) -> str:
 def _epsg_crs(code: float | None) -> "pyproj.CRS | None":
     import pyproj
 
-    if code is not None:
+    if isinstance(code, int):
         with suppress(pyproj.exceptions.CRSError):
             return pyproj.CRS.from_epsg(code)
     return None

@@ -22,7 +22,7 @@ from fewpoint.formats.las import header as fields
 from fewpoint.formats.las.compressed import CompressedPoints
 from fewpoint.formats.las.extra_bytes import Attribute
 from fewpoint.formats.las.stored import StoredPoints
-from fewpoint.formats.las.vlrs import EXTRA_BYTES, LASZIP, Vlr
+from fewpoint.formats.las.vlrs import EXTRA_BYTES, LASZIP, Key, Vlr
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class Envelope:
     evlrs: Sequence[Vlr] = ()
     tail: bytes = b""
 
-    def data(self, key: vlrs.Key) -> bytes | None:
+    def data(self, key: Key) -> bytes | None:
         return vlrs.find([*self.vlrs, *self.evlrs], key)
 
-    def without(self, key: vlrs.Key) -> "Envelope":
+    def without(self, key: Key) -> "Envelope":
         return replace(self, vlrs=vlrs.without(self.vlrs, key), evlrs=vlrs.without(self.evlrs, key))
 
     def with_attributes(self, attributes: Sequence[Attribute]) -> "Envelope":

@@ -105,6 +105,7 @@ def has_legacy_counts(head: bytes | bytearray, count: int) -> bool:
 def interpret(head: bytes | bytearray) -> laspy.LasHeader:
     """laspy's view of the header. It is shown no records and no date, since a blemish in either would stop it."""
     shown = bytearray(head)
+    HEADER_SIZE.set(shown, len(shown))
     POINTS_START.set(shown, len(shown))
     VLR_COUNT.set(shown, 0)
     POINT_SIZE.set(shown, standard_format(head).size)

@@ -32,7 +32,7 @@ class Tally:
             self._extremes += extremes
 
     def stamp(self, head: bytearray) -> None:
-        corners = np.array(self._extremes or [[0, 0, 0]]) * self._header.scales + self._header.offsets
+        corners = np.array(self._extremes or [np.zeros(3)]) * self._header.scales + self._header.offsets
         fields.BOUNDS.set(head, *np.stack([corners.max(axis=0), corners.min(axis=0)], axis=1).ravel())
         fields.set_count(head, self.count)
         by_return = self._by_return[1:].tolist()
