@@ -166,8 +166,10 @@ def _is_mercator(definition: str) -> bool:
 
 
 def _placed(xyz: np.ndarray) -> np.ndarray:
-    """Without the missed returns, which scanners store as NaN, or as one number such as 0 or -9999 for x and y."""
-    return xyz[np.isfinite(xyz).all(axis=1) & (xyz[:, 0] != xyz[:, 1])]
+    """Without the missed returns, which scanners store as NaN, or as one number such as 0 or -9999 on every axis."""
+    x, y, z = xyz.T
+    missed = (x == y) & ((x == z) | (x == 0))
+    return xyz[np.isfinite(xyz).all(axis=1) & ~missed]
 
 
 def _can_be_degrees(xyz: np.ndarray) -> np.ndarray:

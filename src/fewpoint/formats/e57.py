@@ -57,7 +57,7 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
     cloud.fields["point_source_id"] = np.repeat(np.arange(len(scans), dtype=np.uint16), counts)
     frame = Frame.parse(crs_text)
     if frame is None and crs_text.strip():
-        warn(f"{path}: its CRS cannot be understood, so it is taken to be in metres, and no output gets it")
+        warn(f"{path.name}: its CRS cannot be understood, so it is taken to be in metres, and no output gets it")
     cloud.frame = frames.at_true_scale(frame, cloud.xyz) or _METRES
     yield cloud
 
@@ -101,7 +101,7 @@ def _read_columns(file: Any, header: Any, prototype: Node) -> dict[str, np.ndarr
     buffers = libe57.VectorSourceDestBuffer()
     for name in header.point_fields:
         if not isinstance(prototype[name], libe57.FloatNode | libe57.IntegerNode | libe57.ScaledIntegerNode):
-            warn(f"{file.path}: the field {name!r} is not one number a point, so it is left out")
+            warn(f"{Path(file.path).name}: the field {name!r} is not one number a point, so it is left out")
             continue
         columns[name] = np.empty(header.point_count)
         buffers.append(libe57.SourceDestBuffer(file.image_file, name, columns[name], header.point_count, True, True))
@@ -134,17 +134,14 @@ def _take_positions(columns: dict[str, np.ndarray]) -> np.ndarray:
 
 def _posed(xyz: np.ndarray, scan: Node) -> np.ndarray:
     """The parts of a pose are found by name, since a file may store them in any order."""
-    if scan.isDefined("pose/rotation"):
-        from pyquaternion import Quaternion  # it comes with pye57
+    import pye57
 
-        rotation = Quaternion([_number(scan, f"pose/rotation/{part}") or 0.0 for part in "wxyz"])
-        if rotation.norm > 0 and rotation.vector.any():  # some writers give all zeros for no rotation
-            with np.errstate(invalid="ignore"):
-                xyz = xyz @ rotation.rotation_matrix.T
-    translation = [_number(scan, f"pose/translation/{axis}") or 0.0 for axis in "xyz"]
-    if any(translation):
-        xyz += translation
-    return xyz
+    rotation = np.array([_number(scan, f"pose/rotation/{part}") or 0.0 for part in "wxyz"])
+    translation = np.array([_number(scan, f"pose/translation/{axis}") or 0.0 for axis in "xyz"])
+    if not rotation[1:].any():  # it is absent, or turns by nothing
+        return xyz + translation if translation.any() else xyz
+    with np.errstate(invalid="ignore"):
+        return np.asarray(pye57.E57.to_global(xyz, rotation, translation))
 
 
 def _number(parent: Node, path: str) -> float | None:

@@ -46,6 +46,7 @@ class Envelope:
     def with_attributes(self, attributes: Sequence[Attribute]) -> "Envelope":
         """With these extra bytes, described in one place, since many readers look no further than the first."""
         header = copy.copy(self.header)
+        # The public setter would describe the attributes afresh in laspy's own records, and stop at some.
         header._point_format = extra_bytes.point_format_with(header.point_format.id, attributes)
         bare = self.without(EXTRA_BYTES)
         return replace(bare, header=header, attributes=attributes, vlrs=bare.vlrs + extra_bytes.as_vlrs(attributes))

@@ -23,7 +23,7 @@ class Packer:
     def __init__(self, envelope: Envelope, columns: Mapping[str, str]) -> None:
         self.envelope = envelope
         self.moved_points = False  # whether a position differs from the source's
-        self.changed_columns: set[str] = set()
+        self.changed_returns = False
         self._columns = columns
         self._format_id = envelope.header.point_format.id
         self._attributes = {attribute.name: attribute for attribute in envelope.attributes}
@@ -78,16 +78,15 @@ class Packer:
         if name == LABELS:
             values = np.fmax(values, 0)  # LAS has no negative class, and 0 is "never classified"
         bits = dimensions.bit_fields(self._format_id).get(name)
-        if np.array_equal(points[name] if bits is None else bits.get(points[bits.byte]), values):
-            return
         dimension = dimensions.standard(self._format_id)[name]
-        if bits is not None or dimension.dtype.kind != "f":
-            self._check_range(name, values, dimension.min, dimension.max)
         if bits is None:
+            if dimension.dtype.kind != "f" and values.dtype != dimension.dtype:
+                self._check_range(name, values, dimension.min, dimension.max)
             points[name] = values
-        else:
+        elif not np.array_equal(bits.get(points[bits.byte]), values):
+            self._check_range(name, values, dimension.min, dimension.max)
             bits.set(points, values)
-        self.changed_columns.add(name)
+            self.changed_returns = self.changed_returns or name == "return_number"
 
     def _pack_attribute(self, attribute: Attribute, values: np.ndarray, points: np.ndarray) -> None:
         _check_numbers(attribute.name, values, attribute.dtype.shape)

@@ -15,7 +15,7 @@ from fewpoint.formats.las.envelope import Envelope, LasFile, LasSource, open_las
 def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
     file = open_las(path)
     for note in file.notes:
-        warn(f"{path}: {note}")
+        warn(f"{path.name}: {note}")  # a job opens it under several paths, and says each note once
     header = file.envelope.header
     if header.point_count:
         yield from _as_clouds(file, file.records(size or header.point_count))

@@ -33,6 +33,7 @@ class AxisSummary:
         """The values are finite."""
         if not len(values):
             return
+        values = np.ascontiguousarray(values)  # NumPy is far quicker on a column of its own
         self.least = min(self.least, float(values.min()))
         self.greatest = max(self.greatest, float(values.max()))
         sample = values[:: len(values) // _SAMPLE_POINTS + 1]

@@ -72,7 +72,7 @@ def _rewrite(stream: BinaryIO, first: Cloud, remaining: Iterator[Cloud], path: P
     same_points = in_order and output.count == count and not packer.moved_points
     if index is not None and not same_points:
         raise InputError(_INDEX_IS_STALE)
-    output.finish(recount=not same_points or "return_number" in packer.changed_columns)
+    output.finish(recount=not same_points or packer.changed_returns)
 
 
 def _convert(stream: BinaryIO, first: Cloud, remaining: Iterator[Cloud], path: Path) -> None:
