@@ -15,6 +15,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import models, overload, register_model
 
+from fewpoint.ops import kernel_cache
+
 WIDTH = 16
 
 Lanes = Any
@@ -29,11 +31,15 @@ _LANE_NUMBERS = ir.Constant(_INTS, list(range(WIDTH)))
 
 def kernel(function: Function) -> Function:
     """Compile on first use and keep the result on disk. The GIL is released, and division follows NumPy."""
-    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    kernel_cache.watch(function)
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher._cache = kernel_cache.cache_for(function)  # what cache=True would set
+    return cast(Function, dispatcher)
 
 
 def inline(function: Function) -> Function:
     """A helper that becomes part of each kernel that calls it."""
+    kernel_cache.watch(function)
     options: Any = {"error_model": "numpy", "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
 
