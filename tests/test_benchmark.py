@@ -124,14 +124,14 @@ def test_the_commands(cli, blocks_folder, tmp_path):
     cli.refuses("benchmark", *common, "--method", "tfs3d", "--set", "local_encoding=x", saying=["none, add"])
 
 
-def test_prepare_s3dis_reports_a_stray_character_and_resumes(cli, tmp_path):
+def test_prepare_s3dis_reports_a_damaged_line_and_resumes(cli, tmp_path):
     rng = np.random.default_rng(0)
     for room in ("office_1", "hall_2"):
         (folder := tmp_path / "raw/Area_1" / room / "Annotations").mkdir(parents=True)
         for name in ("chair_1", "stairs_1"):
             np.savetxt(folder / f"{name}.txt", rng.random((1400, 6)) * [2.1, 0.9, 1, 255, 255, 255], "%.3f")
     good = (folder / "chair_1.txt").read_text()
-    (folder / "chair_1.txt").write_text(good.replace(good.split("\n")[41], "1 2 3\x10 4 5 6"))
+    (folder / "chair_1.txt").write_text(good.replace(good.split("\n")[41], "1 2 3 4 5"))
     failed = cli.run("prepare", "s3dis", "raw", "-o", "blocks")
     assert failed.returncode == 1
     assert "chair_1.txt: line 42" in failed.stderr
@@ -141,6 +141,23 @@ def test_prepare_s3dis_reports_a_stray_character_and_resumes(cli, tmp_path):
     assert json.loads(cli("prepare", "s3dis", "raw", "-o", "blocks", "--json").stdout)["blocks"] == 4
     assert done.stat().st_mtime_ns == stamp
     assert set(np.load(done)[:, 6]) == {8, 12}
+
+
+def test_prepare_s3dis_leaves_out_a_line_with_a_control_byte(cli, tmp_path):
+    spoiled = {"hallway_6": b".5 .5 .5 11\x0022 33\n", "office_19": b".5 .5 .5 11 22 33.0\x100000\n", "office_1": b""}
+    points = np.random.default_rng(0).random((1100, 6)) * 0.9
+    for room, line in spoiled.items():
+        (folder := tmp_path / "raw/Area_5" / room / "Annotations").mkdir(parents=True)
+        with (folder / "ceiling_1.txt").open("wb") as stream:
+            np.savetxt(stream, points, "%.3f")
+            stream.write(line)
+    result = cli("prepare", "s3dis", "raw", "-o", "blocks", "--json")
+    assert json.loads(result.stdout)["rooms"] == 3
+    assert [len(np.load(path)) for path in (tmp_path / "blocks/data").iterdir()] == [1100] * 3
+    notes = sorted(result.stderr.splitlines())
+    assert len(notes) == 2
+    for note, room in zip(notes, ("hallway_6", "office_19"), strict=True):
+        assert f"{room}/Annotations/ceiling_1.txt: line 1101" in note
 
 
 def test_prepare_scannet(cli, shared, tmp_path):

@@ -3,8 +3,8 @@
 import csv
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,12 @@ import numpy as np
 from fewpoint import formats
 from fewpoint.benchmark.datasets import SPECS
 from fewpoint.cloud import as_labels
-from fewpoint.errors import FileError, blaming
+from fewpoint.errors import FileError, blaming, warn
 
 SCANNET_TABLE = "scannetv2-labels.combined.tsv"
+
+_STRAY_BYTE = re.compile(r"[^\t -~]")  # anything but a tab and printable ASCII
+_MOST_SPOILED_LINES = 10  # in one file; more mean that it is damaged, or no text
 
 
 def s3dis_room(paths: Sequence[Path]) -> np.ndarray:
@@ -65,24 +68,41 @@ def scan_room(path: Path, ids: Mapping[int, int], field: str) -> np.ndarray:
 
 
 def _six_columns(path: Path) -> np.ndarray:
+    """The points of one object. S3DIS ships with a control byte in a few lines, which are left out with a note."""
     with blaming(path):
         lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    points = _parse_points(lines)
+    if points is not None:
+        return points
+
+    bad = {number: line for number, line in enumerate(lines, 1) if line.strip() and not _is_point(line)}
+    good = [line for number, line in enumerate(lines, 1) if number not in bad and line.strip()]
+    damaged = [number for number, line in bad.items() if not _STRAY_BYTE.search(line)]
+    points = _parse_points(good)
+    if damaged or len(bad) > _MOST_SPOILED_LINES or points is None or not good:
+        number = min(damaged or bad, default=1)
+        raise FileError(path, f"line {number} is not six numbers, x y z r g b: {lines[number - 1][:80]!r}")
+    for number, line in bad.items():
+        warn(f"{path}: line {number} is spoiled by a stray byte, so that point is left out: {line[:80]!r}")
+    return points
+
+
+def _parse_points(lines: list[str]) -> np.ndarray | None:
+    """n x 6, or None if a line is anything but six numbers."""
     if not any(map(str.strip, lines)):
         return np.empty((0, 6))
-    with suppress(ValueError):
+    try:
         points = np.loadtxt(lines, ndmin=2, comments=None)
-        if points.shape[1] == 6 and np.isfinite(points).all():
-            return points
-    number = next((number for number, line in enumerate(lines, 1) if line.strip() and not _is_point(line)), 1)
-    raise FileError(path, f"line {number} is not six numbers, x y z r g b: {lines[number - 1][:80]!r}")
+    except ValueError:
+        return None
+    return points if points.shape[1] == 6 and np.isfinite(points).all() else None
 
 
 def _is_point(line: str) -> bool:
+    if not line.isascii() or "_" in line:  # Python takes these in a number, and NumPy does not
+        return False
     try:
-        return (
-            line.isascii()
-            and "_" not in line
-            and sum(math.isfinite(float(word)) for word in line.split()) == len(line.split()) == 6
-        )
+        values = [float(word) for word in line.split()]
     except ValueError:
         return False
+    return len(values) == 6 and all(map(math.isfinite, values))
