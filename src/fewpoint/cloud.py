@@ -16,21 +16,49 @@ COLOUR = colour.BANDS
 LABELS = "classification"
 UNLABELLED = -1
 
+_LABEL_SYNONYMS = ("class", "label", "labels", "classid", "classname")
 _SYNONYMS = {
     **{name: band for band in COLOUR for name in (band[0], f"diffuse{band}", f"color{band}")},
-    **dict.fromkeys(("class", "label", "labels", "classid", "classname"), LABELS),
+    **dict.fromkeys(_LABEL_SYNONYMS, LABELS),
 }
+_QUICK_LOOK_POINTS = 1000
+_LARGEST_EXACT_FLOAT = 2**53
 
 
 def spelling(name: str) -> str:
     """What is left of a field's name without each program's habits: `scalar_Return_Number` gives `returnnumber`."""
-    return re.sub(r"^scalar(?=.)", "", re.sub(r"[\W_]", "", name.lower()))
+    letters = re.sub(r"[\W_]", "", name.lower())
+    return re.sub(r"^scalar(?=.)", "", letters)
+
+
+def names_labels(name: str) -> bool:
+    """Whether this is one of the usual names of the labels."""
+    return spelling(name) in (LABELS, *_LABEL_SYNONYMS)
 
 
 class Cloud:
-    """n points, with `xyz` as n x 3 float64 and `fields` as a dict of arrays that have a row a point.
+    """A point cloud: n positions, and named fields that have a row a point.
 
-    `Cloud(xyz, rgb=..., intensity=...)` wraps arrays. Colour may run to 1, 255 or 65,535.
+    Parameters
+    ----------
+    xyz : array, n x 3
+        Positions, in any unit of length. A point with a NaN has no position.
+    rgb : array, n x 3, optional
+        Colour, which may run to 1, 255 or 65,535. It becomes the fields `red`, `green` and `blue`.
+    **fields : arrays of n rows
+        Anything else that is known of each point, such as `intensity` or `classification`.
+
+    Attributes
+    ----------
+    xyz : float64 array, n x 3
+    fields : dict of arrays
+        `cloud["name"]` finds one whatever its letter case, punctuation or usual synonym.
+
+    Examples
+    --------
+    >>> cloud = Cloud([[0, 0, 0], [1, 0, 2]], intensity=[10, 30]).with_labels([2, 6])
+    >>> cloud.select(cloud["Intensity"] > 20).labels
+    array([6])
     """
 
     def __init__(self, xyz: ArrayLike, rgb: ArrayLike | None = None, **fields: ArrayLike) -> None:
@@ -38,8 +66,11 @@ class Cloud:
         self.fields: dict[str, np.ndarray] = {}
         self.frame: Frame | None = None  # the units and the kind of the coordinates, where a file states them
         self.source: Any = None  # what the file's format needs to write the points back as they came
+        self.aliases: Mapping[str, Sequence[str]] = {}  # other names that a file gives rise to, and what each may mean
+        self.assigned: frozenset[str] = frozenset()  # the fields that `with_field` set, also by the names it was given
         if rgb is not None:
-            self.update(dict(zip(COLOUR, _three_columns("rgb", rgb).T, strict=True)))
+            bands = _three_columns("rgb", rgb).T
+            self.update(dict(zip(COLOUR, bands, strict=True)))
         self.update(fields)
 
     def __len__(self) -> int:
@@ -49,20 +80,39 @@ class Cloud:
         return f"Cloud({len(self):,} points; {', '.join(['xyz', *self.fields])})"
 
     def __contains__(self, name: str) -> bool:
-        return self.find(name) is not None
+        return bool(self.candidates(name))
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if (found := self.find(name)) is None:
+        own_name = self._settled(name)
+        if own_name is None:
             raise InputError(f"no field named {name!r}; the fields are {', '.join(['x, y, z', *self.fields])}")
-        return self.fields[found]
+        return self.fields[own_name]
+
+    def candidates(self, name: str) -> list[str]:
+        """The fields that a name may mean. Only the labels can have several, and then the user has to choose."""
+        if name in self.fields:
+            return [name]
+        wanted = spelling(name)
+        matches = [own for own in self.fields if spelling(own) == wanted]
+        if not matches:
+            aliased = self.aliases.get(wanted, ())
+            matches = [own for own in self.fields if own in aliased or _SYNONYMS.get(spelling(own)) == wanted]
+        return matches if wanted == LABELS else matches[:1]
 
     def find(self, name: str) -> str | None:
-        """This cloud's own name for a field, whatever its letter case, punctuation or usual synonym."""
-        if name in self.fields:
-            return name
-        wanted = spelling(name)
-        same = [own for own in self.fields if spelling(own) == wanted]
-        return next(iter(same or [own for own in self.fields if _SYNONYMS.get(spelling(own)) == wanted]), None)
+        """This cloud's own name for a field. None if it has no such field, or several that could be meant."""
+        matches = self.candidates(name)
+        return matches[0] if len(matches) == 1 else None
+
+    def _settled(self, name: str) -> str | None:
+        """As `find`, but asks where several fields could be meant."""
+        matches = self.candidates(name)
+        if len(matches) > 1:
+            raise InputError(
+                f"more than one column could be the labels: {', '.join(matches)}; "
+                "choose one with --field, or by its name in Python"
+            )
+        return matches[0] if matches else None
 
     @property
     def rgb(self) -> np.ndarray | None:
@@ -72,7 +122,9 @@ class Cloud:
 
     @property
     def labels(self) -> np.ndarray | None:
-        return self.fields.get(self.find(LABELS) or LABELS)
+        """The class of each point as stored, or None. Raises InputError if several fields could be the labels."""
+        name = self._settled(LABELS)
+        return None if name is None else self.fields[name]
 
     def colour(self, white: int | None = None) -> np.ndarray | None:
         """n x 3 float32 in [0, 1], or None where there is no colour or all points have the same."""
@@ -102,8 +154,13 @@ class Cloud:
     def bounds(self) -> np.ndarray | None:
         """2 x 3: the least and the greatest x, y and z, if any point has a position."""
         finite = self.finite()
-        axes = (self.xyz if finite.all() else self.xyz[finite]).T  # NumPy reduces single columns far faster
-        return np.array([[axis.min() for axis in axes], [axis.max() for axis in axes]]) if axes.size else None
+        positions = self.xyz if finite.all() else self.xyz[finite]
+        if not len(positions):
+            return None
+        # NumPy reduces single columns far faster than it does a whole array along its rows.
+        lowest = [axis.min() for axis in positions.T]
+        highest = [axis.max() for axis in positions.T]
+        return np.array([lowest, highest])
 
     def update(self, fields: Mapping[str, ArrayLike]) -> None:
         """Add or replace fields, in place."""
@@ -114,17 +171,40 @@ class Cloud:
             self.fields[name] = array
 
     def with_field(self, name: str, values: ArrayLike) -> "Cloud":
-        """A cloud that shares everything with this one but that field."""
+        """A cloud that shares everything with this one but one field, which is added or replaced.
+
+        Parameters
+        ----------
+        name : str
+            If the cloud has this field under another spelling, that spelling stays.
+        values : array of n rows
+        """
+        own_name = self._settled(name) or name
         other = copy.copy(self)
         other.fields = dict(self.fields)
-        other.update({self.find(name) or name: values})
+        other.update({own_name: values})
+        other.assigned = self.assigned | {name, own_name}
         return other
 
     def with_labels(self, labels: ArrayLike, field: str = LABELS) -> "Cloud":
+        """A cloud that shares everything with this one but its labels.
+
+        Parameters
+        ----------
+        labels : array of n whole numbers
+            A class a point. -1 and NaN mean unlabelled.
+        field : str
+            The field that holds them.
+        """
         return self.with_field(field, as_labels(labels, len(self)))
 
     def select(self, points: ArrayLike | slice) -> "Cloud":
-        """The points that a mask, a slice or indices pick."""
+        """Some of the points, with all their fields.
+
+        Parameters
+        ----------
+        points : a mask of n booleans, an array of indices, or a slice
+        """
         picked = points if isinstance(points, slice) else np.asarray(points)
         other = copy.copy(self)
         other.xyz = np.ascontiguousarray(_rows(self.xyz, picked))
@@ -134,17 +214,20 @@ class Cloud:
 
 
 def joined(clouds: Sequence[Cloud]) -> Cloud:
-    """The coordinates and fields of a scan's pieces."""
+    """The coordinates and fields of a scan's chunks, as one cloud."""
     whole = Cloud(np.concatenate([cloud.xyz for cloud in clouds]))
-    whole.update({name: np.concatenate([cloud.fields[name] for cloud in clouds]) for name in clouds[0].fields})
+    for name in clouds[0].fields:
+        whole.fields[name] = np.concatenate([cloud.fields[name] for cloud in clouds])
     return whole
 
 
 def varies(values: np.ndarray) -> bool:
     """Whether a field holds two different numbers."""
-    return len(values) > 0 and any(
-        np.fmin.reduce(v, axis=None) < np.fmax.reduce(v, axis=None) for v in (values[:1000], values)
-    )
+    if not len(values):
+        return False
+    # The first points nearly always settle it.
+    parts = (values[:_QUICK_LOOK_POINTS], values)
+    return any(np.fmin.reduce(part, axis=None) < np.fmax.reduce(part, axis=None) for part in parts)
 
 
 def as_labels(values: ArrayLike, count: int) -> np.ndarray:
@@ -154,7 +237,8 @@ def as_labels(values: ArrayLike, count: int) -> np.ndarray:
         raise InputError(f"labels must be one a point: there are {labels.size:,} for {count:,} points")
     if labels.dtype.kind == "f":
         labels = np.where(np.isnan(labels), UNLABELLED, labels)
-        if (odd := (labels != np.rint(labels)) | (np.abs(labels) > 2**53)).any():
+        odd = (labels != np.rint(labels)) | (np.abs(labels) > _LARGEST_EXACT_FLOAT)
+        if odd.any():
             raise InputError(f"labels must be whole numbers, and one is {labels[odd][0]:g}")
     elif labels.dtype.kind not in "iub":
         raise InputError(f"labels must be whole numbers, not {labels.dtype}")

@@ -1,6 +1,6 @@
 """From clouds to delimited text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -11,78 +11,177 @@ import pyarrow as pa
 from pyarrow import compute
 
 from fewpoint import parallel
-from fewpoint.cloud import COLOUR, LABELS, Cloud
-from fewpoint.errors import warn
+from fewpoint.cloud import COLOUR, LABELS, Cloud, spelling
+from fewpoint.errors import InputError, warn
 from fewpoint.files import sheet_cell
-from fewpoint.formats import tabular
-from fewpoint.formats.text.layout import Layout, cells
+from fewpoint.formats import rows, storage, tabular
+from fewpoint.formats.tabular import XYZ, Columns
+from fewpoint.formats.text.layout import COMMENT_MARKS, HEAD_LINES, Layout, cells, guess_from_cells
 from fewpoint.formats.text.reader import TextSource, numbers
 
-_COUNT_WIDTH = 12
+_COUNT_WIDTH = 12  # room for a count that is known only at the end
+_WRITABLE_KINDS = "iufbOU"  # numbers and words
 
 
 def write(stream: BinaryIO, clouds: Iterable[Cloud], path: Path) -> None:
-    suffix = path.suffix.lower()
     remaining = iter(clouds)
-    first, second = next(remaining), next(remaining, None)
-    native = isinstance(first.source, TextSource) and first.source.suffix == suffix
-    layout = first.source.layout if native else _fresh_layout(first, suffix)
-    above, count = list(layout.above), 0
-    if layout.header is not None:
-        unnamed = len(layout.names) - len(cells(above[layout.header].lstrip("#/ "), layout.separator))
-        above[layout.header] += layout.separator * unnamed
-        for name in list(_columns(first, layout, native))[len(layout.names) :]:
-            above[layout.header] += layout.separator + sheet_cell(name, layout.separator)
-    if layout.counted:  # with more to come, room is left for the count
-        above[-1] = str(len(first)).ljust(0 if second is None else _COUNT_WIDTH)
-    stream.write((layout.mark + "".join(line + layout.ending for line in above)).encode(errors="surrogateescape"))
+    leading = _leading_chunks(remaining)
+    sheet = _Sheet(leading[0], path.suffix.lower())
+    layout = sheet.layout
+
+    above = sheet.lines_above(leading)
+    count_is_known = len(leading) == 1
+    if layout.counted:
+        above[-1] = str(len(leading[0])) if count_is_known else " " * _COUNT_WIDTH
+    top = layout.byte_order_mark + "".join(line + layout.ending for line in above)
+    stream.write(top.encode(errors="surrogateescape"))
     count_at = stream.tell() - len(layout.ending) - _COUNT_WIDTH
-    for cloud in chain([first], [] if second is None else [second], remaining):
-        stream.writelines(parallel.by_span(partial(_lines, cloud, layout, native), len(cloud)))
+
+    count = 0
+    for cloud in chain(leading, remaining):
+        tabular.check_same_fields(leading[0], cloud)
+        stream.writelines(parallel.by_span(partial(sheet.lines, cloud), len(cloud)))
         count += len(cloud)
-    if layout.counted and second is not None:
+    if layout.counted and not count_is_known:
         stream.seek(count_at)
         stream.write(str(count).encode())
 
 
-def _lines(whole: Cloud, layout: Layout, native: bool, span: slice) -> bytes:
-    cloud = whole.select(span)
-    typed = dict(zip(layout.names, cloud.source.typed.columns, strict=True)) if native else {}
-    texts = (_text(values, typed.get(name), layout) for name, values in _columns(cloud, layout, native).items())
-    return tabular.format_rows(texts, layout.separator, layout.ending)
+def _leading_chunks(clouds: Iterator[Cloud]) -> list[Cloud]:
+    """The chunks with the lines that a reader looks at first; and two at least, if there are two."""
+    leading = []
+    for cloud in clouds:
+        leading.append(cloud)
+        if len(leading) > 1 and sum(map(len, leading)) >= HEAD_LINES:
+            break
+    return leading
 
 
-def _fresh_layout(cloud: Cloud, suffix: str) -> Layout:
-    if suffix != ".pts":
-        separator = "," if suffix == ".csv" else " "
-        return Layout([separator.join("xyz")], 0, list("xyz"), separator)
-    kept = [name for name in map(cloud.find, ("intensity", *COLOUR, LABELS)) if name]
-    if lost := [name for name in cloud.fields if name not in kept]:
+class _Sheet:
+    """The columns of the output, planned from a scan's first chunk."""
+
+    def __init__(self, first: Cloud, suffix: str) -> None:
+        self.suffix = suffix
+        self.same_format = isinstance(first.source, TextSource) and first.source.suffix == suffix
+        self.layout = first.source.layout if self.same_format else _new_layout(suffix)
+        self.pts_fields = _pts_fields(first) if suffix == ".pts" and not self.same_format else None
+        self.names = list(self._columns(first))
+
+    def lines_above(self, leading: list[Cloud]) -> list[str]:
+        """The lines before the points, with a header that names the new columns."""
+        layout = self.layout
+        above = list(layout.above)
+        if layout.header is not None:
+            above[layout.header] = self._extended_header(above[layout.header])
+        elif not self._reads_back_without_header(leading):
+            header = layout.separator.join(sheet_cell(name, layout.separator) for name in self.names)
+            if layout.counted:  # as CloudCompare has it
+                above.insert(len(above) - 1, f"//{header}")
+            else:
+                above.append(header)
+        return above
+
+    def lines(self, chunk: Cloud, span: slice) -> bytes:
+        layout = self.layout
+        cloud = chunk.select(span)
+        typed = dict(zip(layout.names, cloud.source.typed.columns, strict=True)) if self.same_format else {}
+        texts = [_cells(name, values, typed.get(name), layout) for name, values in self._columns(cloud).items()]
+        return rows.join(texts, layout.separator, layout.separator * layout.trailing + layout.ending)
+
+    def _columns(self, cloud: Cloud) -> Columns:
+        if self.pts_fields is not None:
+            cloud = _as_pts(cloud, self.pts_fields)
+        columns = tabular.flattened(tabular.to_columns(cloud, self.layout.names))
+        for name in [name for name, values in columns.items() if values.dtype.kind not in _WRITABLE_KINDS]:
+            warn(f"text cannot hold the field {name!r}, so it is left out")
+            del columns[name]
+        return columns
+
+    def _extended_header(self, line: str) -> str:
+        separator = self.layout.separator
+        known = self.layout.names
+        if self.names == known:
+            return line
+        if self.names[: len(known)] != known:  # a column was removed
+            return separator.join(sheet_cell(name, separator) for name in self.names)
+        titled = line.rstrip(f"{separator} ")
+        untitled = len(known) - len(cells(titled.lstrip(COMMENT_MARKS), separator))
+        added = "".join(separator + sheet_cell(name, separator) for name in self.names[len(known) :])
+        return titled + separator * untitled + added + separator * self.layout.trailing
+
+    def _reads_back_without_header(self, leading: list[Cloud]) -> bool:
+        """Whether a reader would guess every column's name from the first lines."""
+        room = HEAD_LINES - len(self.layout.above)
+        text = b"".join(self.lines(cloud, slice(room)) for cloud in leading if len(cloud)).decode()
+        sample = [cells(line, self.layout.separator) for line in text.split(self.layout.ending)[:-1][:room]]
+        guess = guess_from_cells([row[: len(self.names)] for row in sample], self.suffix)
+        return list(map(spelling, guess.names)) == list(map(spelling, self.names))
+
+
+def _new_layout(suffix: str) -> Layout:
+    if suffix == ".pts":
+        return Layout(above=["0"], header=None, names=list(XYZ), separator=" ", counted=True)
+    separator = "," if suffix == ".csv" else " "
+    return Layout(above=[separator.join(XYZ)], header=0, names=list(XYZ), separator=separator)
+
+
+def _pts_fields(cloud: Cloud) -> dict[str, str]:
+    """The field for each column of a new PTS file: intensity, colour, the labels, and what the user added."""
+    usual = {name: cloud.find(name) for name in ("intensity", *COLOUR, LABELS)}
+    fields = {name: own for name, own in usual.items() if own is not None}
+    if usual[LABELS] in cloud.assigned and LABELS not in cloud.assigned:  # the user asked for the labels' own name
+        del fields[LABELS]
+    wanted = {*cloud.assigned, *cloud.candidates(LABELS)} - set(fields.values())
+    fields |= {name: name for name in cloud.fields if name in wanted}
+    if lost := [name for name in cloud.fields if name not in fields.values()]:
         warn(f"PTS cannot hold {', '.join(lost)}, so they are left out")
-    return Layout(["0"], None, [*"xyz", *kept], " ", counted=True)
+    return fields
 
 
-def _columns(cloud: Cloud, layout: Layout, native: bool) -> dict[str, np.ndarray]:
-    columns: dict[str, np.ndarray] = {}
-    for name, values in tabular.to_columns(cloud, layout.names).items():
-        if native or layout.header is not None or name in layout.names:
-            columns |= {name: values} if values.ndim == 1 else tabular.flat_numbers({name: values}, "text")
-    return columns
+def _as_pts(cloud: Cloud, fields: dict[str, str]) -> Cloud:
+    """Other programs take the fourth column for intensity and the next three for colour, whatever they hold."""
+    pts = Cloud(cloud.xyz)
+    if fields or cloud.colour_bands():
+        pts.update({"intensity": np.zeros(len(cloud), np.uint8)})
+    if not storage.colour_names(cloud):  # Gaussian splats have colour all the same
+        pts.update({name: np.rint(255 * band) for name, band in zip(COLOUR, cloud.colour_bands(), strict=False)})
+    pts.update({name: cloud.fields[own] for name, own in fields.items()})
+    return pts
 
 
-def _text(values: np.ndarray, typed: pa.ChunkedArray | None, layout: Layout) -> pa.Array:
-    if values.dtype.kind not in "iufb":
-        words = pa.array(values, pa.string()).dictionary_encode()
-        safe = [
-            sheet_cell(word, layout.separator) or '""' * (layout.separator == " ")
-            for word in words.dictionary.to_pylist()
-        ]
-        return pa.array(safe, pa.string()).take(words.indices)
+def _cells(name: str, values: np.ndarray, typed: pa.ChunkedArray | None, layout: Layout) -> pa.Array:
+    """A column as text. A number that did not change stays as it was `typed`."""
+    if values.dtype.kind in "OU":
+        return _word_cells(name, values, layout.separator)
     before = None if typed is None else numbers(typed, layout.decimal)
-    same = np.zeros(len(values), bool) if before is None else (before == values) | (np.isnan(before) & np.isnan(values))
-    text = None if typed is None else typed.combine_chunks()
-    if not same.all():
-        fresh = compute.cast(pa.array(values.astype(np.uint8) if values.dtype == bool else values), pa.string())
-        fresh = compute.replace_substring(fresh, ".", ",") if layout.decimal == "," else fresh
-        text = compute.if_else(same, text, fresh) if same.any() else fresh
-    return compute.binary_join_element_wise('"', text, '"', "") if layout.decimal == layout.separator else text
+    if typed is None or before is None:
+        text = _number_cells(values, layout.decimal)
+    else:
+        text = typed.combine_chunks()
+        same = (before == values) | (np.isnan(before) & np.isnan(values))
+        if not same.all():
+            text = compute.if_else(same, text, _number_cells(values, layout.decimal).cast(text.type))
+        if layout.separator == " " and np.isnan(before).any():  # between blanks, an empty cell would vanish
+            text = compute.if_else(compute.equal(text, ""), '""', text)
+    if layout.decimal == layout.separator:
+        return compute.binary_join_element_wise('"', text.cast(pa.string()), '"', "")
+    return text
+
+
+def _number_cells(values: np.ndarray, decimal: str) -> pa.Array:
+    text = rows.as_text(values)
+    return compute.replace_substring(text, ".", ",") if decimal == "," else text
+
+
+def _word_cells(name: str, values: np.ndarray, separator: str) -> pa.Array:
+    try:
+        words = pa.array(values, pa.string()).fill_null("").dictionary_encode()
+    except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
+        raise InputError(f"the field {name!r} must hold either numbers or text") from error
+    empty = '""' if separator == " " else ""
+    safe = []
+    for word in words.dictionary.to_pylist():
+        if "\n" in word or "\r" in word:
+            raise InputError(f"a point takes one line, so {name} cannot hold the line break in {word[:40]!r}")
+        safe.append(sheet_cell(word, separator) or empty)
+    return pa.array(safe, pa.string()).take(words.indices)
