@@ -131,3 +131,10 @@ def test_a_file_is_a_scan_or_a_model_or_unknown(scan, tmp_path):
 def test_a_loop_of_links_gets_one_line(named, cli, scan, tmp_path):
     (tmp_path / "loop.laz").symlink_to("loop.laz")
     cli.refuses("segment", named, "--examples", scan, "-o", "out", saying=["loop.laz", "in a loop"])
+
+
+def test_a_damaged_scan_in_a_folder_is_not_passed_over(tmp_path):
+    (tmp_path / "a.asc").write_text("1 2 3\n4 5\n7 8 9\n")
+    (tmp_path / "b.ptx").write_text(TWO_SCANS[:-20])
+    (tmp_path / "c.bin").write_bytes(RANDOM.astype("<f4").tobytes()[:-1])
+    assert formats.find_scans([tmp_path]) == sorted(tmp_path.iterdir())

@@ -67,7 +67,7 @@ def test_lists_of_vertices_are_kept(encoding, longest, tmp_path):
 def test_segment_keeps_lists_and_names_them_where_it_cannot(encoding, cli, scan, street, tmp_path):
     cloud, truth, _ = street
     vertices = ply_with_lists(tmp_path / "a.ply", cloud.xyz, 3, encoding)
-    assert "cannot hold" not in cli("segment", "a.ply", "--examples", scan, "-o", "b.ply").stderr
+    assert "loses" not in cli("segment", "a.ply", "--examples", scan, "-o", "b.ply").stderr
     assert (fewpoint.read(tmp_path / "b.ply").labels == truth).mean() > 0.8
     assert lists_in(tmp_path / "b.ply", "cameras") == [each.tolist() for each in vertices["cameras"]]
     with pytest.warns(FewpointWarning) as notes:

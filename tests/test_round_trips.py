@@ -1,5 +1,6 @@
 """Whatever fewpoint writes it reads back: the labels are found, and all else is the same or was named in a note."""
 
+import re
 import warnings
 
 import laspy
@@ -129,15 +130,13 @@ def test_any_output_is_read_back(tmp_path_factory, source, records, target, fiel
     if out.suffix not in TABULAR:
         return
     assert np.array_equal(back.xyz, cloud.xyz)
-    named = " ".join(str(note.message) for note in notes)
-    for name, values in result.fields.items():
-        name = "classification" if name == "label" and name not in back else name  # as PTS calls it
-        if name in back:
-            kept = back[name].astype(values.dtype)
-            as_bytes = name in ("red", "green", "blue") and np.array_equal(kept.astype(int) * 257, values)
-            assert as_bytes or np.array_equal(kept, values), name
-        else:
-            assert name in named
+    named = re.findall(r"\w+", " ".join(str(note.message) for note in notes))
+    for name in result.fields.keys() - named:
+        values = result[name]
+        as_pts_calls_it = "classification" if name == "label" and name not in back else name
+        kept = back[as_pts_calls_it].astype(values.dtype)
+        as_bytes = name in ("red", "green", "blue") and np.array_equal(kept.astype(int) * 257, values)
+        assert as_bytes or np.array_equal(kept, values), name
 
 
 @pytest.mark.parametrize("suffix", TABULAR)
@@ -190,3 +189,16 @@ def test_a_new_pts_has_its_columns_where_other_programs_look(tmp_path):
     with pytest.warns(FewpointWarning, match="PTS cannot hold gps_time"):
         fewpoint.write(tmp_path / "a.pts", cloud)
     assert (tmp_path / "a.pts").read_text() == "1\n1 2 3 0 40 50 60 2\n"
+
+
+def test_joining_the_scans_of_a_pts_is_named(tmp_path):
+    (tmp_path / "a.pts").write_text("1\n1 2 3\n2\n4 5 6\n7 8 9\n")
+    with pytest.warns(FewpointWarning, match="part its scans"):
+        fewpoint.write(tmp_path / "b.pts", fewpoint.read(tmp_path / "a.pts"))
+    assert (tmp_path / "b.pts").read_text() == "3\n1 2 3\n4 5 6\n7 8 9\n"
+
+
+def test_an_empty_cell_between_blanks_stays_a_cell(tmp_path):
+    (tmp_path / "a.txt").write_text('x y z depth note\n1 2 3 "" "a b"\n4 5 6 7 ""\n')
+    fewpoint.write(tmp_path / "b.txt", fewpoint.read(tmp_path / "a.txt"))
+    assert (tmp_path / "b.txt").read_text() == (tmp_path / "a.txt").read_text()

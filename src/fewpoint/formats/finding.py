@@ -2,16 +2,16 @@
 
 import errno
 import glob
+import os
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from fewpoint.errors import FileError, blaming, warn
-from fewpoint.formats.kinds import READABLE, WRITABLE, why_no_scan
+from fewpoint.formats.kinds import READABLE, WRITABLE, is_mostly_numbers, why_no_scan
 from fewpoint.formats.streams import chunks
 
 _TRIAL_POINTS = 1000
-_SHARED_SUFFIXES = (".asc", ".ptx")  # text files that programs of all sorts name so
 _NEVER_LABELLED = (".ptx", ".bin")
 
 
@@ -63,12 +63,12 @@ def _scans_among(paths: Iterable[Path], argument: Path, labelled: bool) -> list[
 
 def _why_passed_over(path: Path) -> str | FileError | None:
     """What a file is known to be instead of a scan, or the error that leaves that in doubt."""
-    if not path.is_file():
+    if not path.is_file() or not os.access(path, os.R_OK):  # it is named when it is read
         return None
-    with suppress(FileError):  # a file that cannot be opened is named when it is read
-        if reason := why_no_scan(path):
-            return reason
-    if path.suffix.lower() in _SHARED_SUFFIXES:
+    if reason := why_no_scan(path):
+        return reason
+    # Programs of all sorts name their text so. One that is mostly numbers is a scan, even if it is a damaged one.
+    if path.suffix.lower() == ".asc" and not is_mostly_numbers(path):
         try:
             with closing(chunks(path, _TRIAL_POINTS)) as clouds:
                 next(clouds)

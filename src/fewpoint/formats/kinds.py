@@ -18,6 +18,8 @@ MODEL_SUFFIX = ".fewpoint"
 _HEAD_BYTES = 1 << 16
 _MODEL_START = re.compile(rb'.{4}\0{4}\{.*?"fewpoint"', re.DOTALL)  # a length, and then safetensors' JSON
 _TEXT_START = rb"(?:\xef\xbb\xbf)?\s*"
+_PTX_COUNTS = rb"\d+\s+\d+\s"
+_NUMBERS_LINE = re.compile(rb'[-+.,;|"\deE\s]+')
 _OTHER_TEXT = {
     rb"(?i:ncols|nrows)\s+\d+\s+(?i:ncols|nrows|xll)": "an ESRI grid, not a point cloud: export its cells as XYZ",
     rb"(?:proj|north):\s+\S+\s+(?:zone|south):": "a GRASS grid, not a point cloud: export its cells as XYZ",
@@ -47,12 +49,20 @@ def why_no_scan(path: Path) -> str | None:
     """What a file is instead, if it has a scan's extension but belongs to another program."""
     if path.suffix.lower() == ".bin":
         return _why_not_kitti(path)
+    if path.suffix.lower() == ".ptx" and not re.match(_TEXT_START + _PTX_COUNTS, _head(path)):
+        return "not a PTX scan, which starts with its numbers of columns and rows"
     if is_text(path):
         head = _head(path)
         for start, what in _OTHER_TEXT.items():
             if re.match(_TEXT_START + start, head):
                 return f"this is {what}"
     return None
+
+
+def is_mostly_numbers(path: Path) -> bool:
+    """Whether most of a text file's first lines hold nothing but numbers."""
+    lines = [line for line in _head(path).splitlines() if line.strip()]
+    return 2 * sum(_NUMBERS_LINE.fullmatch(line) is not None for line in lines) > len(lines)
 
 
 def _why_not_kitti(path: Path) -> str | None:

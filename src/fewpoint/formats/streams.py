@@ -78,9 +78,13 @@ def _refuse_model_name(path: Path) -> None:
 
 
 def _prepared(path: Path, clouds: Iterable[Cloud]) -> Iterator[Cloud]:
-    for number, cloud in enumerate(clouds):
-        if number == 0:
-            _note_losses(path, cloud)
+    """The chunks, with one note on each thing that the output will lack."""
+    noted = set()
+    for cloud in clouds:
+        for what in _losses(path, cloud):
+            if what not in noted:
+                noted.add(what)
+                warn(f"written as {path.suffix.lower()}, a scan loses {what}")
         yield _keeping_label_name(path, cloud)
 
 
@@ -96,14 +100,13 @@ def _keeping_label_name(path: Path, cloud: Cloud) -> Cloud:
     return both
 
 
-def _note_losses(path: Path, cloud: Cloud) -> None:
-    """Name what a scan has besides its fields that this format has no place for. Each writer names the fields."""
+def _losses(path: Path, cloud: Cloud) -> list[str]:
+    """What a scan has besides its fields that this format has no place for. Each writer names the fields."""
     suffix = path.suffix.lower()
     lost = cloud.source.lost_in(suffix) if hasattr(cloud.source, "lost_in") else []
     if cloud.frame is not None and cloud.frame.name != _UNITS_ONLY and not _holds_crs(path, cloud):
-        lost.append(f"the CRS ({cloud.frame.name[:60]})")
-    for what in lost:
-        warn(f"a {suffix} file cannot hold {what}, so it is written without")
+        lost.append(f"its CRS ({cloud.frame.name[:60]}), which that format cannot hold")
+    return lost
 
 
 def _holds_crs(path: Path, cloud: Cloud) -> bool:

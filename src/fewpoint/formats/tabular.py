@@ -22,6 +22,7 @@ _AXIS_NAMES = (
     ("y", "northing", "north", "ym", "latitude", "lat"),
     ("z", "elevation", "elev", "zm", "height", "altitude", "alt"),
 )
+_ANY_AXIS = {name for synonyms in _AXIS_NAMES for name in synonyms}
 
 
 def check_whole(path: Path) -> None:
@@ -86,7 +87,7 @@ def to_columns(cloud: Cloud, known: Sequence[str] = XYZ) -> Columns:
     axes = axis_names(known) or list(XYZ)
     columns = dict(zip(axes, cloud.xyz.T, strict=True))
     for name, values in cloud.fields.items():
-        passes_for_axis = name in axes or axis_names([*axes, name]) != axes
+        passes_for_axis = name in axes or (spelling(name) in _ANY_AXIS and axis_names([*axes, name]) != axes)
         columns[free_name(name, [*columns, *cloud.fields]) if passes_for_axis else name] = values
     return {name: columns[name] for name in known if name in columns} | columns
 

@@ -1,5 +1,6 @@
 """A PLY file's header: its encoding, its comments, and the properties of each element."""
 
+from codecs import BOM_UTF8
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
@@ -87,7 +88,7 @@ class Header:
 
 
 def read_header(stream: BinaryIO) -> Header:
-    if stream.readline(8).strip() != b"ply":
+    if stream.readline(8).removeprefix(BOM_UTF8).strip() != b"ply":
         raise InputError("not a PLY file")
     encoding = ""
     comments = []

@@ -113,7 +113,7 @@ def _sample_column(column: Sequence[str]) -> np.ndarray:
 
 
 def _count_numbers(row: Row) -> int:
-    return sum(NUMBER.fullmatch(cell) is not None for cell in row)
+    return len(list(filter(NUMBER.fullmatch, row)))
 
 
 def _titles(line: str, separator: str) -> Row:

@@ -55,6 +55,10 @@ class TextSource:
     layout: Layout
     suffix: str
     typed: pa.Table  # every cell as text
+    starts_a_scan: bool = False  # whether a count line stood among these points
+
+    def lost_in(self, suffix: str) -> list[str]:
+        return ["the counts that part its scans"] if self.starts_a_scan else []
 
     def select(self, points: np.ndarray | slice) -> "TextSource":
         if isinstance(points, slice):
@@ -77,7 +81,7 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
             parsed = parallel.each(partial(_parse, layout=layout), batch)
             typed = pa.concat_tables(block.cells for block in parsed)
             cloud = _to_cloud(typed, batch, layout)
-            cloud.source = TextSource(layout, suffix, typed)
+            cloud.source = TextSource(layout, suffix, typed, any(block.claimed for block in parsed))
             claimed += sum(block.claimed for block in parsed)
             points += len(cloud)
             yield cloud

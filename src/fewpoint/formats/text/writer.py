@@ -1,5 +1,7 @@
 """From clouds to delimited text."""
 
+import csv
+import io
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -112,9 +114,12 @@ class _Sheet:
     def _reads_back_without_header(self, leading: list[Cloud]) -> bool:
         """Whether a reader would guess every column's name from the first lines."""
         room = HEAD_LINES - len(self.layout.above)
-        text = b"".join(self.lines(cloud, slice(room)) for cloud in leading if len(cloud)).decode()
-        sample = [cells(line, self.layout.separator) for line in text.split(self.layout.ending)[:-1][:room]]
-        guess = guess_from_cells([row[: len(self.names)] for row in sample], self.suffix)
+        sample: list[list[str]] = []
+        for cloud in leading:
+            if len(cloud) and len(sample) < room:
+                text = self.lines(cloud, slice(room - len(sample))).decode()
+                sample += csv.reader(io.StringIO(text), delimiter=self.layout.separator)
+        guess = guess_from_cells([list(map(str.strip, row[: len(self.names)])) for row in sample], self.suffix)
         return list(map(spelling, guess.names)) == list(map(spelling, self.names))
 
 
@@ -158,13 +163,20 @@ def _cells(name: str, values: np.ndarray, typed: pa.ChunkedArray | None, layout:
         text = _number_cells(values, layout.decimal)
     else:
         text = typed.combine_chunks()
-        same = (before == values) | (np.isnan(before) & np.isnan(values))
+        same = before == values
         if not same.all():
-            text = compute.if_else(same, text, _number_cells(values, layout.decimal).cast(text.type))
-        if layout.separator == " " and np.isnan(before).any():  # between blanks, an empty cell would vanish
-            text = compute.if_else(compute.equal(text, ""), '""', text)
+            text = _with_changes(text, same | (np.isnan(before) & np.isnan(values)), values, layout)
     if layout.decimal == layout.separator:
         return compute.binary_join_element_wise('"', text.cast(pa.string()), '"', "")
+    return text
+
+
+def _with_changes(typed: pa.Array, same: np.ndarray, values: np.ndarray, layout: Layout) -> pa.Array:
+    if not same.any():
+        return _number_cells(values, layout.decimal)
+    text = typed if same.all() else compute.if_else(same, typed, _number_cells(values, layout.decimal))
+    if layout.separator == " ":  # between blanks, an empty cell would vanish
+        return compute.replace_substring_regex(text, "^$", '""') if np.isnan(values).any() else text
     return text
 
 
