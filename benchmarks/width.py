@@ -76,6 +76,8 @@ def bare_reader(path):
     if path.suffix in (".csv", ".txt"):
         options = csv.ParseOptions(delimiter="," if path.suffix == ".csv" else " ")
         return partial(csv.read_csv, path, parse_options=options)
+    if path.suffix == ".ptx":
+        return partial(np.loadtxt, path, skiprows=10)
     if path.suffix == ".e57":
         return lambda: pye57.E57(str(path)).read_scan_raw(0)
     return partial(np.load, path) if path.suffix == ".npy" else path.read_bytes
@@ -102,7 +104,11 @@ def formats(folder, cloud, labels):
         file.write_scan_raw(
             {f"cartesian{axis}": values.copy() for axis, values in zip("XYZ", cloud.xyz.T, strict=True)}
         )
-    for suffix in (*WRITTEN, ".npy", ".e57"):
+    local = np.c_[cloud.xyz - cloud.xyz.min(axis=0), np.full(len(cloud), 0.5)]
+    local.astype("<f4").tofile(folder / "scan.bin")
+    upright = "0 0 0\n1 0 0\n0 1 0\n0 0 1\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1"
+    np.savetxt(folder / "scan.ptx", local, "%.3f", header=f"1\n{len(cloud)}\n{upright}", comments="")
+    for suffix in (*WRITTEN, ".npy", ".e57", ".bin", ".ptx"):
         path, write = folder / f"scan{suffix}", partial(fewpoint.write, overwrite=True)
         floor = seconds(bare_reader(path), repeats=5)
         report(f"read {suffix}", seconds(fewpoint.read, path, repeats=5), "the bare read", floor)
