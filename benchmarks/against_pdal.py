@@ -17,7 +17,8 @@ import pye57
 from common import SHARED, heading, row
 
 import fewpoint
-from fewpoint import Cloud, frames
+from fewpoint import Cloud
+from fewpoint.io import coordinates
 
 POINTS = 3000
 UTM = [500_000, 5_400_000, 200]
@@ -68,7 +69,7 @@ def made_up_cloud(count=POINTS):
     rng = np.random.default_rng(0)
     xyz = (rng.random((count, 3)) * 100 + UTM).round(3)
     cloud = Cloud(xyz, rng.integers(256, 65536, (count, 3)), intensity=rng.integers(0, 65536, count))
-    cloud.frame = frames.Frame.parse("EPSG:25832")
+    cloud.crs_info = coordinates.CrsInfo.parse("EPSG:25832")
     return cloud
 
 

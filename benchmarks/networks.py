@@ -10,12 +10,12 @@ from functools import partial
 import numpy as np
 from common import SHARED, heading, load_shared, measure_process, row, seconds, unpack_s3dis
 
-from fewpoint import parallel
+from fewpoint._utils import parallel
 from fewpoint.benchmark import Block, Dataset, Setup, Task
 from fewpoint.benchmark.evaluation import Trial, evaluate
 from fewpoint.benchmark.models import GPU_BATCH, BatchedFreeModel, FreeModel
-from fewpoint.networks.config import PRESETS, TRAINED
-from fewpoint.networks.encoder import open_encoder
+from fewpoint.methods.networks.config import PRESETS, TRAINED
+from fewpoint.methods.networks.encoder import open_encoder
 
 FREE = ("tfs3d", "seg-nn", "taylorseg-nn")
 
@@ -52,8 +52,8 @@ def trained(plain, task):
     import torch
 
     from fewpoint.benchmark.trained import TrainedModel
-    from fewpoint.benchmark.training import Trainer
-    from fewpoint.networks.trained import TrainedNet
+    from fewpoint.methods.networks.trained import TrainedNet
+    from fewpoint.training.trainer import Trainer
 
     heading("network", "plain.py, s", "episodes/s", "times as fast", "training step, s", "over plain.py's inference")
     with tempfile.TemporaryDirectory() as scratch, parallel.threads(2):
@@ -100,8 +100,8 @@ def on_gpu(device):
     import torch
 
     from fewpoint.benchmark.trained import TrainedModel
-    from fewpoint.benchmark.training import Trainer
     from fewpoint.ops.torch import dense, forms
+    from fewpoint.training.trainer import Trainer
 
     print(torch.cuda.get_device_name(device))
     heading("network", "episodes/s", "without Triton", "with drawing and scoring", "peak GB", "training step, ms")

@@ -93,6 +93,44 @@ def tree(seed):
     return _joined(parts, rng, 0.003)
 
 
+def static_scanner(step):
+    """Rays every `step` degrees from one station, among houses, cars, posts and trees. Returns positions and classes."""
+    rng = np.random.default_rng(0)
+    turn, tilt = (each.ravel() for each in np.radians(np.mgrid[0:360:step, -60:40:step]))
+    rays = np.c_[np.cos(tilt) * np.cos(turn), np.cos(tilt) * np.sin(turn), np.sin(tilt)] + 1e-9
+    station = np.array([0, 0, 1.6])
+    reach = np.where(rays[:, 2] < 0, -station[2] / rays[:, 2], np.inf)
+    truth = np.full(len(rays), 2)
+
+    def place(nearest, farthest, radius):
+        """A spot on the ground, and the rays that pass over it."""
+        bearing, distance = rng.uniform(0, 2 * np.pi), rng.uniform(nearest, farthest)
+        passing = np.cos(turn - bearing) > np.cos(np.arcsin(min(radius / distance, 1)))
+        return distance * np.array([np.cos(bearing), np.sin(bearing), 0]), np.flatnonzero(passing)
+
+    def stop(passing, distance, code):
+        nearer = distance < reach[passing]
+        reach[passing[nearer]] = distance[nearer]
+        truth[passing[nearer]] = code
+
+    boxes = [(6, 25, 70, rng.uniform([8, 8, 5], [14, 14, 12])) for _ in range(14)]
+    boxes += [(20, 8, 40, np.array([4.2, 1.8, 1.4]))] * 14 + [(15, 6, 40, np.array([0.2, 0.2, 6]))] * 20
+    for code, nearest, farthest, size in boxes:
+        foot, passing = place(nearest, farthest, np.hypot(*size[:2]))
+        faces = (foot - station + size * np.array([[-0.5, -0.5, 0], [0.5, 0.5, 1]]))[:, None] / rays[passing]
+        entry, leaving = faces.min(axis=0).max(axis=1), faces.max(axis=0).min(axis=1)
+        stop(passing, np.where((entry > 0) & (entry < leaving), entry, np.inf), code)
+    for _ in range(14):
+        foot, passing = place(12, 55, 3)
+        crown = foot + np.array([0, 0, 5]) - station
+        along = rays[passing] @ crown
+        half_chord = np.sqrt(np.maximum(along**2 - crown @ crown + 9, 0))
+        depth = rng.exponential(1.5, len(passing))
+        stop(passing, np.where(depth < 2 * half_chord, along - half_chord + depth, np.inf), 5)
+    seen = reach < 80
+    return station + rays[seen] * rng.normal(reach[seen], 0.002)[:, None], truth[seen]
+
+
 def _joined(parts, rng, noise):
     xyz = np.concatenate([points for _, points in parts])
     return fewpoint.Cloud(xyz + rng.normal(0, noise, xyz.shape)), np.concatenate([[code] * len(p) for code, p in parts])

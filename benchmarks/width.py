@@ -19,7 +19,7 @@ from pyarrow import csv
 
 import fewpoint
 from fewpoint import Cloud, Segmenter, demo
-from fewpoint.networks.config import PRESETS, TRAINED
+from fewpoint.methods.networks.config import PRESETS, TRAINED
 
 WRITTEN = (".las", ".laz", ".ply", ".pcd", ".csv", ".txt")
 REWRITE = sys.executable, "-c", "import laspy; laspy.read('scan.laz').write('copy.laz')"

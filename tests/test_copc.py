@@ -6,7 +6,8 @@ import pytest
 from las_files import laszip_records, patched, write_copc
 
 import fewpoint
-from fewpoint import FewpointWarning, FileError, formats
+from fewpoint import FewpointWarning, FileError
+from fewpoint.io import formats
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import pyproj
 import pytest
 
 import fewpoint
-from fewpoint import Cloud, FewpointWarning, InputError, frames
+from fewpoint import Cloud, FewpointWarning, InputError
+from fewpoint.io import coordinates
 
 FOOT = 1200 / 3937
 
@@ -55,11 +56,11 @@ SYSTEMS = {
 def test_units_are_read_and_given_to_a_new_file(name, tmp_path):
     vlrs, wkt_bit, across, up = SYSTEMS[name]
     cloud = read(tmp_path, vlrs, wkt_bit)
-    assert frames.units_of(cloud.frame) == pytest.approx((across, up))
+    assert coordinates.units_of(cloud.crs_info) == pytest.approx((across, up))
     new = Cloud(cloud.xyz)
-    new.frame = pickle.loads(pickle.dumps(cloud.frame))
+    new.crs_info = pickle.loads(pickle.dumps(cloud.crs_info))
     fewpoint.write(tmp_path / "new.las", new)
-    assert frames.units_of(fewpoint.read(tmp_path / "new.las").frame) == pytest.approx((across, up))
+    assert coordinates.units_of(fewpoint.read(tmp_path / "new.las").crs_info) == pytest.approx((across, up))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_units_are_read_and_given_to_a_new_file(name, tmp_path):
 )
 def test_a_user_defined_projection_has_its_unit(vlrs, metres, tmp_path):
     cloud = read(tmp_path, vlrs)
-    assert (cloud.frame.kind, cloud.frame.across) == ("projected", pytest.approx(metres))
+    assert (cloud.crs_info.kind, cloud.crs_info.across) == ("projected", pytest.approx(metres))
     cloud.source = None
     with pytest.warns(FewpointWarning, match="CRS"):
         fewpoint.write(tmp_path / "new.las", cloud)
@@ -79,19 +80,19 @@ def test_a_user_defined_projection_has_its_unit(vlrs, metres, tmp_path):
 
 @pytest.mark.parametrize("values", [{1024: 2, 2048: 32767, 2050: 6326, 2054: 9102}, {1024: 2, 2048: 4326, 3072: 0}])
 def test_geographic_keys(values, tmp_path):
-    assert read(tmp_path, keys(values)).frame.kind == "geographic"
+    assert read(tmp_path, keys(values)).crs_info.kind == "geographic"
 
 
 @pytest.mark.parametrize("code", [4978, 32767])
 def test_geocentric_keys_are_refused(code, tmp_path):
     cloud = read(tmp_path, keys({1024: 3, 2048: code}))
     with pytest.raises(InputError, match="earth-centred"):
-        frames.working_positions(cloud.xyz, cloud.frame, None)
+        coordinates.working_positions(cloud.xyz, cloud.crs_info, None)
 
 
 def test_keys_and_wkt_of_one_system_are_equal(tmp_path):
-    from_keys = read(tmp_path, keys({1024: 1, 3072: 2263, 3076: 9003})).frame
-    assert from_keys == read(tmp_path, wkt("EPSG:2263"), True).frame
+    from_keys = read(tmp_path, keys({1024: 1, 3072: 2263, 3076: 9003})).crs_info
+    assert from_keys == read(tmp_path, wkt("EPSG:2263"), True).crs_info
 
 
 @pytest.mark.parametrize("latitude", [0, 35, 60, -75])
@@ -101,12 +102,12 @@ def test_web_mercator_is_brought_to_metres_on_the_ground(vlrs, latitude, tmp_pat
     x, y = pyproj.Transformer.from_crs(4326, 3857, always_xy=True).transform(longitudes, latitudes)
     missed_returns = np.zeros((5, 3))
     cloud = read(tmp_path, vlrs, xyz=np.r_[np.c_[x, y, [0, 10, 0]], missed_returns])
-    working = frames.working_positions(cloud.xyz, cloud.frame, (1, 1))
+    working = coordinates.working_positions(cloud.xyz, cloud.crs_info, (1, 1))
     np.testing.assert_allclose(working[1:3] - working[0], [[100, 0, 10], [0, 100, 0]], atol=0.5)
 
 
 @pytest.mark.parametrize("stray", [0, -9999])
 def test_strays_do_not_stop_degrees_being_projected(stray):
     xyz = np.array([[stray] * 3, [120, 30, 0], [120, 30.001, 0]])
-    working = frames.working_positions(xyz, frames.LONGITUDE_LATITUDE, None)
+    working = coordinates.working_positions(xyz, coordinates.LONGITUDE_LATITUDE, None)
     assert np.linalg.norm(working[2] - working[1]) == pytest.approx(110.85, abs=0.1)

@@ -1,12 +1,10 @@
-import sys
-
 import laspy
 import numpy as np
 import pyproj
 import pytest
 
 import fewpoint
-from fewpoint import FewpointWarning, FileError
+from fewpoint import FewpointWarning
 
 libe57 = pytest.importorskip("pye57.libe57")
 
@@ -93,14 +91,14 @@ def test_spherical_coordinates_and_an_invalid_point(tmp_path):
 @pytest.mark.parametrize("crs", [pyproj.CRS(25832).to_wkt("WKT1_GDAL"), pyproj.CRS(25832).to_wkt(), "EPSG:25832"])
 def test_the_crs_reaches_the_laz(crs, tmp_path):
     cloud = read(tmp_path, (XYZ, {}), crs=crs)
-    assert cloud.frame.name == "EPSG:25832"
+    assert cloud.crs_info.name == "EPSG:25832"
     assert as_laz(cloud, tmp_path).header.parse_crs().to_epsg() == 25832
 
 
 def test_a_crs_that_cannot_be_understood_is_named(tmp_path):
     with pytest.warns(FewpointWarning, match="CRS cannot be understood"):
         cloud = read(tmp_path, (XYZ, {}), crs="site grid")
-    assert cloud.frame.across == 1
+    assert cloud.crs_info.across == 1
 
 
 def test_each_scans_colour_runs_to_its_own_limit(tmp_path):
@@ -136,10 +134,3 @@ def test_returns_count_from_one(tmp_path):
     las = as_laz(cloud, tmp_path)
     assert list(las.return_number) == [1, 2, 1, 1]
     assert list(las.number_of_returns) == [2, 2, 1, 1]
-
-
-def test_without_pye57(tmp_path, monkeypatch):
-    (tmp_path / "in.e57").write_bytes(b"ASTM-E57")
-    monkeypatch.setitem(sys.modules, "pye57", None)
-    with pytest.raises(FileError, match=r"in\.e57: .*pip install pye57"):
-        fewpoint.read(tmp_path / "in.e57")

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fewpoint
-from fewpoint import Cloud, FewpointWarning, FileError, formats
-from fewpoint.survey import reports
+from fewpoint import Cloud, FewpointWarning, FileError
+from fewpoint.io import formats
+from fewpoint.pipeline import reports
 
 pytestmark = pytest.mark.filterwarnings("ignore::fewpoint.errors.FewpointWarning")
 
@@ -26,7 +27,7 @@ def small_cloud(count=40):
 
 def test_other_programs_files_are_read_rightly(shared):
     for name, expected in json.loads((shared / "formats/expected.json").read_text()).items():
-        found = reports.describe(shared / "formats" / name, "classification")
+        found = reports.summarise(shared / "formats" / name, "classification")
         assert [found[key] for key in ("points", "finite_points", "colour")] == [
             expected[key] for key in ("points", "finite_points", "colour")
         ], name
@@ -79,7 +80,7 @@ def test_other_programs_files_survive_a_round_trip(shared, tmp_path):
     ],
 )
 def test_units_come_from_the_crs(shared, name, across, up):
-    assert fewpoint.read(shared / "formats" / name).frame[2:] == pytest.approx((across, up))
+    assert fewpoint.read(shared / "formats" / name).crs_info[2:] == pytest.approx((across, up))
 
 
 @pytest.mark.parametrize("suffix", formats.WRITABLE)

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from fewpoint.networks.config import PRESETS
-from fewpoint.networks.encoder import Blocks, Encoder
-from fewpoint.networks.prototypes import class_sums, log_scores, with_floor
+from fewpoint.methods.networks.config import PRESETS
+from fewpoint.methods.networks.encoder import Blocks, Encoder
+from fewpoint.methods.networks.prototypes import class_sums, log_scores, with_floor
 from fewpoint.ops import cpu
 
 FREE = ["tfs3d", "seg-nn", "taylorseg-nn"]

@@ -13,16 +13,16 @@ from test_ops import points, seeds
 from test_trained import golden_net
 
 from fewpoint import Segmenter
+from fewpoint._utils.settings import configured
 from fewpoint.benchmark import Block, Dataset, Setup, Task
 from fewpoint.benchmark.models import BatchedFreeModel
-from fewpoint.benchmark.training import Trainer, train
-from fewpoint.networks.config import PRESETS, TRAINED
-from fewpoint.networks.encoder import Blocks, Encoder, open_encoder
-from fewpoint.networks.levels import draw
+from fewpoint.methods.networks.config import PRESETS, TRAINED
+from fewpoint.methods.networks.encoder import Blocks, Encoder, open_encoder
+from fewpoint.methods.networks.levels import draw
 from fewpoint.ops import cpu
 from fewpoint.ops import torch as torch_ops
 from fewpoint.ops.torch import forms
-from fewpoint.settings import configured
+from fewpoint.training.trainer import Trainer, train
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"
 on_a_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import fewpoint
-from fewpoint import InputError, formats
+from fewpoint import InputError
+from fewpoint.io import formats
 
 ROWS = np.arange(60)
 CLASSES = np.array([0, 2, 6])[ROWS % 3]

@@ -137,13 +137,13 @@ def test_the_server_refuses_what_its_page_would_not_send(cli, yard, tmp_path):
 
 
 def test_a_thinned_scan_loads_its_labels_and_exports_whole(scan, street, tmp_path):
-    project = Project(scan, tmp_path / "work", "classification", None, shown=1000)
+    project = Project(scan, tmp_path / "work", "classification", None, n_shown=1000)
     assert len(project.points()) == 16_000
     assert [each["code"] for each in project.state()["classes"]] == [2, 5, 6, 15, 20]
     project.edit({"action": "paint", "code": 6, "points": [7]})
     with project.journal.path.open("ab") as stream:
         stream.write(b'{"action":"pai')  # as a kill leaves it
-    project = Project(scan, tmp_path / "work", "classification", None, shown=1000)
+    project = Project(scan, tmp_path / "work", "classification", None, n_shown=1000)
     project.edit({"action": "paint", "code": 6, "points": [8]})
     first, second = project.export("labelled"), project.export("labelled")
     assert first != second

@@ -9,7 +9,8 @@ import pytest
 from las_files import describing, descriptor, las_bytes, laszip_records, notes_of, patched, records, vlr
 
 import fewpoint
-from fewpoint import FileError, formats
+from fewpoint import FileError
+from fewpoint.io import formats
 
 RECORD = vlr(b"someone", 1, b"data")
 EXTENDED = vlr(b"someone", 2, b"more", extended=True)

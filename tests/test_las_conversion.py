@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from las_files import notes_of
 
 import fewpoint
-from fewpoint import Cloud, FewpointWarning, FileError, formats
-from fewpoint.formats.las import spool
+from fewpoint import Cloud, FewpointWarning, FileError
+from fewpoint.io import formats
+from fewpoint.io.formats.las import spool
 
 UTM = [500_000, 5_400_000, 200]
 

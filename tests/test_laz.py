@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from las_files import TYPES, describing, descriptor, las_bytes, laszip_records, records, vlr
 
 import fewpoint
-from fewpoint import FileError, formats
+from fewpoint import FileError
+from fewpoint.io import formats
 
 LAST_FORMAT = {0: 1, 1: 1, 2: 3, 3: 5, 4: 10, 5: 10}  # by minor version
 FLAGS_BYTE = 15

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import fewpoint
-from fewpoint import Cloud, FewpointWarning, FileError, archive, formats
+from fewpoint import Cloud, FewpointWarning, FileError
+from fewpoint.io import archive, formats
 
 UPRIGHT = "0 0 0\n1 0 0\n0 1 0\n0 0 1\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1"
 TURNED = "10 20 30\n0 1 0\n-1 0 0\n0 0 1\n0 1 0 0\n-1 0 0 0\n0 0 1 0\n10 20 30 1"

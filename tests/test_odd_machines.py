@@ -14,7 +14,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import fewpoint
-from fewpoint import extras
+from fewpoint._utils import extras
 
 PACKAGE = Path(fewpoint.__file__).parent
 

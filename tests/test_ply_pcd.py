@@ -6,7 +6,8 @@ import pypcd4
 import pytest
 
 import fewpoint
-from fewpoint import Cloud, FewpointWarning, FileError, formats
+from fewpoint import Cloud, FewpointWarning, FileError
+from fewpoint.io import formats
 
 ENCODINGS = [{"text": True}, {"byte_order": "<"}, {"byte_order": ">"}]
 NANOSECONDS = 1_700_000_000_123_456_789

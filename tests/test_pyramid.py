@@ -10,14 +10,16 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 import fewpoint
-from fewpoint import Cloud, FewpointWarning, InputError, Segmenter, demo, metrics
-from fewpoint.pyramid import model as pyramid_model
-from fewpoint.pyramid.grid import Grid, gather_cells
-from fewpoint.pyramid.search import Tree
+from fewpoint import Cloud, FewpointWarning, InputError, Segmenter, demo
+from fewpoint.labels import metrics
+from fewpoint.methods.pyramid.features import extractor
+from fewpoint.spatial.tree import Tree
+from fewpoint.spatial.voxels import Grid, voxelise
 
 
 def miou(truth, labels):
-    return np.nanmean(metrics.iou(*metrics.overlaps(metrics.confusion(truth, labels, 256))))
+    ious = metrics.iou(*metrics.overlaps(metrics.confusion(truth, labels % 256, 256)))
+    return ious[np.unique(truth)].mean()
 
 
 def segmented(cloud, dabs, **options):
@@ -28,7 +30,7 @@ def segmented(cloud, dabs, **options):
 def test_cells_and_their_neighbours(seed, count, extent, reach):
     xyz = np.random.default_rng(seed).random((count, 3)) * [extent, extent, 5] - 7
     corner = np.array([1, -2, 0])
-    (rows, _, stacks), owner = gather_cells(xyz, np.float32([xyz[:, 2]]), Grid(np.zeros(3), 1.0), corner)
+    (rows, _, stacks), owner = voxelise(xyz, np.float32([xyz[:, 2]]), Grid(np.zeros(3), 1.0), corner)
     assert len(rows) == len(np.unique(np.floor(xyz), axis=0))
     assert (np.floor(rows[owner, :3]) + 256 * corner == np.floor(xyz)).all()
     np.testing.assert_allclose(rows[:, 3], np.bincount(owner, xyz[:, 2]) / np.bincount(owner), atol=1e-4)
@@ -95,9 +97,9 @@ def test_tiles_reproduce_the_whole():
 
 def test_new_labels_reuse_the_features_but_a_changed_scan_does_not(street, monkeypatch):
     cloud, truth, dabs = street
-    cloud, more, calls, describe = Cloud(cloud.xyz.copy()), demo.dabs(cloud.xyz, truth, 9), [], pyramid_model.describe
+    cloud, more, calls, describe = Cloud(cloud.xyz.copy()), demo.dabs(cloud.xyz, truth, 9), [], extractor.build_pyramid
     expected = segmented(cloud, more)
-    monkeypatch.setattr(pyramid_model, "describe", lambda *arguments: calls.append(1) or describe(*arguments))
+    monkeypatch.setattr(extractor, "build_pyramid", lambda *arguments: calls.append(1) or describe(*arguments))
     model = Segmenter().fit(cloud, dabs)
     assert (model.fit(cloud, more).predict(cloud) == expected).all()
     assert len(calls) == 1

@@ -9,11 +9,12 @@ import plyfile
 import pypcd4
 import pyproj
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fewpoint
-from fewpoint import Cloud, FewpointWarning, formats
+from fewpoint import Cloud, FewpointWarning
+from fewpoint.io import formats
 
 TABULAR = [suffix for suffix, module in formats.WRITABLE.items() if module != "las"]
 POSE = "0 0 0\n1 0 0\n0 1 0\n0 0 1\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1"
@@ -112,15 +113,13 @@ def test_any_output_is_read_back(tmp_path_factory, source, records, target, fiel
     cloud = fewpoint.read(folder / source)
     own_suffix = (folder / source).suffix
     out = folder / f"out{target or (own_suffix if own_suffix in formats.WRITABLE else '.laz')}"
-    # LAS refuses colour beyond its depth, which a few random rows with no header can seem to have.
-    assume(out.suffix in TABULAR or cloud.rgb is None or cloud.rgb.max() <= cloud.white())
     if len(cloud.candidates(field)) > 1:
         field = cloud.candidates(field)[0]
     labels = np.arange(len(cloud)) % classes
     result = cloud.with_labels(labels, field)
-    if confidence and out.suffix in TABULAR:
+    if confidence:
         result = result.with_field("confidence", np.linspace(0.3, 1, len(cloud), dtype="f4"))
-    chunks = [result.select(slice(cut)), result.select(slice(cut, None))] if cut and out.suffix in TABULAR else [result]
+    chunks = [result.select(slice(cut)), result.select(slice(cut, None))] if cut else [result]
 
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", FewpointWarning)
@@ -156,7 +155,7 @@ def test_a_crs_that_is_lost_is_named_before_and_while_writing(suffix, tmp_path):
 def test_longitude_and_latitude_stay_so_without_a_note(tmp_path):
     (tmp_path / "a.csv").write_text("lon,lat,alt\n8.5,47.25,400\n")
     fewpoint.write(tmp_path / "b.csv", fewpoint.read(tmp_path / "a.csv").with_labels([2]))
-    assert fewpoint.read(tmp_path / "b.csv").frame.kind == "geographic"
+    assert fewpoint.read(tmp_path / "b.csv").crs_info.kind == "geographic"
 
 
 @pytest.mark.parametrize("suffix", TABULAR)

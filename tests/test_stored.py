@@ -9,8 +9,8 @@ import pytest
 import fewpoint
 from fewpoint import FewpointWarning, Segmenter, demo
 from fewpoint.benchmark import Dataset, Setup
-from fewpoint.benchmark.training import Trainer, train
 from fewpoint.labeller.project import Project
+from fewpoint.training.trainer import Trainer, train
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def labels(v1):
 @pytest.mark.parametrize("method", ["pyramid", "tfs3d", "tfs3d-t"])
 def test_a_model_gives_the_labels_that_it_gave(method, v1, stored_scan, labels, tmp_path):
     model = Segmenter.load(v1 / f"{method}.fewpoint")
-    assert model.class_names == demo.NAMES
+    assert {each["code"]: each["name"] for each in model.summary()["classes"]} == demo.NAMES
     given = model.predict(stored_scan)
     assert (given == labels[method]).mean() >= 0.98
     model.save(tmp_path / "again")

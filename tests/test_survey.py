@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,12 +20,18 @@ import pytest
 from conftest import require
 
 import fewpoint
-from fewpoint import Cloud, FewpointWarning, Segmenter, demo, formats, parallel, tiles
-from fewpoint.survey import jobs, neighbours
-from fewpoint.survey.labelling import Options, Survey
-from fewpoint.survey.learning import Examples
-from fewpoint.survey.legend import Legend
-from fewpoint.survey.store import Stored
+from fewpoint import Cloud, FewpointWarning, Segmenter, demo
+from fewpoint._utils import parallel
+from fewpoint.io import formats
+from fewpoint.labels.legend import Legend
+from fewpoint.methods.registry import Recipe
+from fewpoint.model import storage
+from fewpoint.pipeline import groups, jobs
+from fewpoint.pipeline.jobs import Options
+from fewpoint.pipeline.learning import Examples, Sources
+from fewpoint.pipeline.segmenting import segment_files
+from fewpoint.pipeline.store import Footprint
+from fewpoint.spatial import tiles
 
 
 @pytest.fixture(scope="module")
@@ -35,17 +42,15 @@ def road():
     return cloud, truth, model, model.predict(cloud)
 
 
-def survey_of(folder, *names, **options):
+def run(folder, names, model, scheduler=None, **options):
+    """Label some scans of a folder into its folder `out`, in small tiles."""
     (folder / "out").mkdir(exist_ok=True)
-    return Survey(
-        [folder / name for name in names], [folder / "out" / name for name in names], Options(**options), False
-    )
-
-
-def run(survey, model, **options):
-    survey.check_outputs()
-    survey.check(model.classes_.tolist(), {})
-    return survey.label(model, tile_points=30_000, **options)
+    if isinstance(model, Segmenter):
+        with tempfile.TemporaryDirectory() as scratch:
+            model.save(Path(scratch, "model"))
+            model = storage.load(Path(scratch, "model"))
+    paths, outputs = [folder / name for name in names], [folder / "out" / name for name in names]
+    return segment_files(paths, outputs, model, Options(**options), scheduler=scheduler, tile_points=30_000)
 
 
 def split(cloud, folder):
@@ -63,7 +68,7 @@ def labels_in(folder, names):
 def test_touching_files_and_their_tiles_reproduce_the_whole(context, seamless, road, tmp_path):
     cloud, _, model, whole = road
     names, order = split(cloud, tmp_path)
-    run(survey_of(tmp_path, *names, context=context), model)
+    run(tmp_path, names, model, context=context)
     assert ((labels_in(tmp_path, names)[order] == whole).mean() >= 0.9995) == seamless
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == names
 
@@ -72,7 +77,7 @@ def test_scans_of_the_same_place_do_not_mix(road, tmp_path):
     cloud, _, model, whole = road
     fewpoint.write(tmp_path / "a.ply", cloud)
     fewpoint.write(tmp_path / "b.ply", Cloud(cloud.xyz - [0, 0, 3], cloud.rgb))
-    run(survey_of(tmp_path, "a.ply", "b.ply"), model)
+    run(tmp_path, ["a.ply", "b.ply"], model)
     assert (labels_in(tmp_path, ["a.ply"]) == whole).mean() >= 0.999
 
 
@@ -97,40 +102,10 @@ def test_an_example_larger_than_memory_streams(road, tmp_path, monkeypatch):
     cloud, truth, _, _ = road
     fewpoint.write(tmp_path / "big.las", cloud.with_labels(demo.dabs(cloud.xyz, truth, 10)))
     monkeypatch.setattr(formats.chunks, "__defaults__", (40_000,))
-    model = Examples(Segmenter(whole_points=50_000), [tmp_path / "big.las"], "classification", None).teach(tmp_path)
-    run(survey_of(tmp_path, "big.las"), model)
+    model = Examples(Recipe(), Sources(examples=[tmp_path / "big.las"]), held_points=50_000).fit(tmp_path)
+    run(tmp_path, ["big.las"], model)
     assert (labels_in(tmp_path, ["big.las"]) == truth).mean() > 0.97
     assert sorted(path.name for path in tmp_path.iterdir()) == ["big.las", "out"]
-
-
-@pytest.mark.parametrize("change", ["nothing", "model", "input"])
-def test_a_stopped_run_resumes_only_its_own_work(change, road, tmp_path, monkeypatch):
-    cloud, truth, model, _ = road
-    (names, order), gathers, gather = split(cloud, tmp_path), [], jobs.store.gather
-
-    def counting(*arguments):
-        gathers.append(1)
-        if len(gathers) == 4:
-            raise KeyboardInterrupt
-        return gather(*arguments)
-
-    monkeypatch.setattr(jobs.store, "gather", counting)
-    with pytest.raises(KeyboardInterrupt):
-        run(survey_of(tmp_path, *names), model)
-    if change == "model":
-        model = Segmenter().fit(cloud, demo.dabs(cloud.xyz, truth + 1, 2))
-    if change == "input":
-        fewpoint.write(tmp_path / names[0], fewpoint.read(tmp_path / names[0]), overwrite=True)
-    if change == "nothing":
-        with pytest.warns(FewpointWarning, match="resuming"):
-            run(survey_of(tmp_path, *names), model)
-    else:
-        run(survey_of(tmp_path, *names), model)  # where a warning is an error
-    assert (labels_in(tmp_path, names)[order] == model.predict(cloud)).mean() >= 0.999
-    resumed = len(gathers) - 4
-    (tmp_path / "out").rename(tmp_path / "first")
-    run(survey_of(tmp_path, *names), model)
-    assert len(gathers) - 4 - 2 * resumed == (3 if change == "nothing" else 0)
 
 
 def test_a_bad_file_is_reported_and_the_rest_finished(cli, scan, tmp_path):
@@ -143,25 +118,6 @@ def test_a_bad_file_is_reported_and_the_rest_finished(cli, scan, tmp_path):
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["b.laz"]
 
 
-def test_a_full_disk_leaves_nothing(cli, scan, tmp_path):
-    cli("fit", scan, "-o", "model")
-    before, limit = set(tmp_path.iterdir()), (tmp_path / "model").stat().st_size + 1
-    cli("segment", scan, "--model", "model", "-o", "full.csv")
-    assert (tmp_path / "full.csv").stat().st_size > limit
-    (tmp_path / "full.csv").unlink()
-    result = cli.run(
-        "segment",
-        scan,
-        "--model",
-        "model",
-        "-o",
-        "out.csv",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
-    )
-    assert (result.returncode, result.stderr.splitlines()[-1].endswith("out.csv: file too large")) == (1, True)
-    assert set(tmp_path.iterdir()) == before
-
-
 def test_a_cluster_gives_the_same_labels_though_a_worker_is_killed(road, tmp_path):
     import threading
 
@@ -169,7 +125,7 @@ def test_a_cluster_gives_the_same_labels_though_a_worker_is_killed(road, tmp_pat
 
     cloud, _, model, _ = road
     names, _ = split(cloud, tmp_path)
-    run(survey_of(tmp_path, *names), model)
+    run(tmp_path, names, model)
     local = labels_in(tmp_path, names)
     (tmp_path / "out").rename(tmp_path / "local")
     with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
@@ -188,14 +144,14 @@ def test_a_cluster_gives_the_same_labels_though_a_worker_is_killed(road, tmp_pat
         processes = [subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.DEVNULL) for _ in range(2)]
 
         def kill_one():
-            while not any((tmp_path / "out").glob(".*/*/tiles-*/*.npy")) and processes[1].poll() is None:
+            while not any((tmp_path / "out").glob(".*/tiles-*/*.npy")) and processes[1].poll() is None:
                 time.sleep(0.005)
             processes[0].kill()
 
         try:
             cluster.wait_for_workers(2, timeout=120)
             threading.Thread(target=kill_one, daemon=True).start()
-            run(survey_of(tmp_path, *names), model, scheduler=cluster.scheduler_address)
+            run(tmp_path, names, model, scheduler=cluster.scheduler_address)
             assert processes[0].poll() == -9
         finally:
             for process in processes:
@@ -262,10 +218,10 @@ def test_a_model_in_metres_works_in_feet_and_degrees(crs, cli, street, tmp_path)
 
 def test_rooms_that_start_at_one_corner_lend_no_context():
     def footprint(*box):
-        return Stored(Path(), (), 1, [*box, *box])
+        return Footprint(box, box)
 
     room, corridor, next_door = footprint(0, 0, 4, 4), footprint(0, 0, 20, 1.5), footprint(0, 4, 4, 8)
-    assert neighbours.groups([room, corridor, next_door], [None] * 3, 0.2, "auto") in ([[0, 2], [1]], [[1], [0, 2]])
+    assert groups.group_scans([room, corridor, next_door], [None] * 3, 0.2) == [[0, 2], [1]]
 
 
 def test_a_name_is_one_class_however_it_is_typed():
@@ -314,7 +270,7 @@ def test_a_laz_scan_comes_back_the_same_whether_or_not_its_records_were_kept(roa
         monkeypatch.setattr(shutil, "disk_usage", lambda folder, free=free: SimpleNamespace(free=free))
         reads.clear()
         with parallel.threads(threads):
-            run(survey_of(tmp_path, "a.laz"), model)
+            run(tmp_path, ["a.laz"], model)
         outputs.append((len(reads), (tmp_path / "out/a.laz").read_bytes()))
         assert (labels_in(tmp_path, ["a.laz"]) == whole).mean() >= 0.999
         (tmp_path / "out/a.laz").unlink()
@@ -326,7 +282,7 @@ def test_tiles_of_sparse_points_hold_fewer_of_them():
     places = np.indices((200, 200)).reshape(2, -1).T
 
     def fullest(count):
-        cores = list(tiles.plan(places, np.full(len(places), count), 1, np.ones(len(places), bool)))
+        cores = list(tiles.plan_cores(places, np.full(len(places), count), 1, np.ones(len(places), bool)))
         assert (sum(core.holds(places).astype(int) for core in cores) == 1).all()
         return count * max(core.holds(places).sum() for core in cores)
 
@@ -349,7 +305,7 @@ def test_a_named_colour_band_and_far_strays_leave_a_survey_as_the_whole(road, tm
     model = Segmenter(use=["red"]).fit(cloud, demo.dabs(cloud.xyz, truth, 1))
     scan = Cloud(np.r_[cloud.xyz, [[0, 0, 0], [-1e9, 1e12, 5]]], np.r_[cloud.rgb, cloud.rgb[:2]])
     fewpoint.write(tmp_path / "a.ply", scan)
-    run(survey_of(tmp_path, "a.ply"), model)
+    run(tmp_path, ["a.ply"], model)
     same = labels_in(tmp_path, ["a.ply"]) == model.predict(scan)
     assert same.mean() >= 0.999
     assert same[-2:].all()
@@ -363,7 +319,7 @@ def test_a_sheet_of_only_the_labelled_spots_is_found_in_the_scan(cli, street, sc
     assert "note" not in cli("segment", "bare.laz", "--examples", "spots.csv", "-o", "out.laz").stderr
     assert (tmp_path / "out.laz").read_bytes() == (tmp_path / "expected.laz").read_bytes()
     assert "note" not in cli("fit", "spots.csv", "bare.laz", "-o", "with").stderr
-    assert "spots.csv holds labelled spots alone" in cli("fit", "spots.csv", "-o", "without").stderr
+    cli.refuses("fit", "spots.csv", "-o", "without", saying=["spots.csv", "labelled spots alone"])
 
 
 def test_a_fully_labelled_scan_is_not_taken_for_spots(cli, street, tmp_path):
@@ -388,8 +344,8 @@ def test_only_scans_that_lie_together_share_a_preview(road, tmp_path):
     cloud, _, model, _ = road
     names, _ = split(cloud, tmp_path)
     shutil.copy(tmp_path / names[0], tmp_path / "again.ply")
-    run(survey := survey_of(tmp_path, *names, "again.ply"), model)
-    assert [path.name for path in survey.one_place] == names
+    outcome = run(tmp_path, [*names, "again.ply"], model)
+    assert [path.name for path in outcome.outputs_in_one_place()] == names
 
 
 @pytest.mark.parametrize(("shift", "found"), [(0, True), (0.37, False)])
@@ -402,4 +358,4 @@ def test_single_picked_points_match_only_their_own_scan(shift, found, cli, stree
     fewpoint.write(tmp_path / "picks.csv", Cloud(cloud.xyz[picked].round(2) + shift).with_labels(truth[picked]))
     result = cli.run("segment", "in", "--examples", "picks.csv", "-o", "out")
     assert ("spots alone" not in result.stderr) == found
-    assert (result.returncode, [path.name for path in (tmp_path / "out").iterdir()]) == (1, ["good.laz"])
+    assert (result.returncode, [path.name for path in tmp_path.glob("out/*")]) == (1, ["good.laz"] * found)

@@ -7,15 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_golden import blocks, episode, least_cosine  # noqa: F401
 
-from fewpoint import parallel
-from fewpoint.networks.config import PRESETS, TRAINED
-from fewpoint.networks.encoder import Blocks, Encoder
-from fewpoint.networks.levels import draw
-from fewpoint.networks.trained import AttentionHead, Projection, TrainedNet
+from fewpoint._utils import parallel
+from fewpoint._utils.settings import configured
+from fewpoint.methods.networks.config import PRESETS, TRAINED
+from fewpoint.methods.networks.encoder import Blocks, Encoder
+from fewpoint.methods.networks.levels import draw
+from fewpoint.methods.networks.trained import AttentionHead, Projection, TrainedNet
 from fewpoint.ops import Stencil
 from fewpoint.ops import torch as torch_ops
 from fewpoint.ops.torch import dense, fused
-from fewpoint.settings import configured
 
 seeds = st.integers(0, 2**31 - 1)
 

@@ -9,13 +9,14 @@ import pytest
 import torch
 from test_trained import golden_net
 
-from fewpoint import FileError, InputError, Segmenter, archive
+from fewpoint import FileError, InputError, Segmenter
 from fewpoint.benchmark import Dataset, Setup, audit, evaluate, load_model
 from fewpoint.benchmark.models import BatchedFreeModel
 from fewpoint.benchmark.trained import TrainedModel
-from fewpoint.benchmark.training import Trainer, train
-from fewpoint.networks.encoder import Encoder
+from fewpoint.io import archive
+from fewpoint.methods.networks.encoder import Encoder
 from fewpoint.ops import torch as torch_ops
+from fewpoint.training.trainer import Trainer, train
 
 SMALL = {"d": 1, "levels": 1, "k": 4, "k_up": 4}
 pytestmark = pytest.mark.filterwarnings("ignore:left out")

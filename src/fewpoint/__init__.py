@@ -7,13 +7,30 @@ from fewpoint.errors import FewpointError, FewpointWarning, FileError, InputErro
 
 if TYPE_CHECKING:
     from fewpoint.cloud import Cloud
-    from fewpoint.formats import read, write
+    from fewpoint.io.formats import read, write
     from fewpoint.segmenter import Segmenter
+    from fewpoint.spatial.strays import find_noise
 
-__all__ = ["Cloud", "FewpointError", "FewpointWarning", "FileError", "InputError", "Segmenter", "read", "write"]
+__all__ = [
+    "Cloud",
+    "FewpointError",
+    "FewpointWarning",
+    "FileError",
+    "InputError",
+    "Segmenter",
+    "find_noise",
+    "read",
+    "write",
+]
 
 # These load on first use, so that `fewpoint --help` does not wait for NumPy and Numba.
-_HOMES = {"Cloud": "cloud", "read": "formats", "write": "formats", "Segmenter": "segmenter"}
+_HOMES = {
+    "Cloud": "cloud",
+    "read": "io.formats",
+    "write": "io.formats",
+    "Segmenter": "segmenter",
+    "find_noise": "spatial.strays",
+}
 
 
 def __getattr__(name: str) -> object:

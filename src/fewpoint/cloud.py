@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewpoint import colour, parallel
+from fewpoint._utils import colour, parallel
 from fewpoint.errors import InputError
-from fewpoint.frames import Frame
+from fewpoint.io.coordinates import CrsInfo, stated_unit
 
 COLOUR = colour.BANDS
 LABELS = "classification"
@@ -64,7 +64,7 @@ class Cloud:
     def __init__(self, xyz: ArrayLike, rgb: ArrayLike | None = None, **fields: ArrayLike) -> None:
         self.xyz = np.ascontiguousarray(_three_columns("xyz", xyz), np.float64)
         self.fields: dict[str, np.ndarray] = {}
-        self.frame: Frame | None = None  # the units and the kind of the coordinates, where a file states them
+        self.crs_info: CrsInfo | None = None  # the units and the kind of the coordinates, where a file states them
         self.source: Any = None  # what the file's format needs to write the points back as they came
         self.aliases: Mapping[str, Sequence[str]] = {}  # other names that a file gives rise to, and what each may mean
         self.assigned: frozenset[str] = frozenset()  # the fields that `with_field` set, also by the names it was given
@@ -197,6 +197,19 @@ class Cloud:
             The field that holds them.
         """
         return self.with_field(field, as_labels(labels, len(self)))
+
+    def with_unit(self, unit: str) -> "Cloud":
+        """The same points, with the unit of their positions stated, for a model that was learned in another.
+
+        Parameters
+        ----------
+        unit : str
+            "m", "cm", "mm", "km", "ft", "us-ft", "in", or "degrees" with heights in metres. Examples whose unit was
+            not known are then taken to be in metres.
+        """
+        other = copy.copy(self)
+        other.crs_info = stated_unit(unit)
+        return other
 
     def select(self, points: ArrayLike | slice) -> "Cloud":
         """Some of the points, with all their fields.

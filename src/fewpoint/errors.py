@@ -13,6 +13,10 @@ class InputError(FewpointError, ValueError):
     """Arrays, labels or options that cannot be used."""
 
 
+class NotFittedError(InputError, AttributeError):
+    """A model was used before `fit`. Like scikit-learn's, it is both a ValueError and an AttributeError."""
+
+
 class FileError(FewpointError):
     """A file that cannot be read or written. The message starts with its name."""
 

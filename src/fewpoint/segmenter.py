@@ -1,291 +1,263 @@
 """Learn classes from a few labelled points, and give them to any number of scans."""
 
-import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewpoint import archive, catalogue, frames, parallel, pieces, progress, tiles
-from fewpoint.catalogue import DEFAULT_METHOD
-from fewpoint.cloud import UNLABELLED, Cloud, as_labels
-from fewpoint.errors import InputError, blaming, warn
-from fewpoint.files import PathLike
-from fewpoint.memory import Memory
-from fewpoint.method import Beliefs, Lesson, Method, Piece
-from fewpoint.networks.config import TRAINED
-from fewpoint.pyramid import advice
-from fewpoint.pyramid.model import Pyramid
+from fewpoint._utils import parallel
+from fewpoint.cloud import Cloud, as_labels
+from fewpoint.errors import InputError, NotFittedError, warn
+from fewpoint.io import files
+from fewpoint.io.files import PathLike
+from fewpoint.methods.interface import Classifier
+from fewpoint.methods.pyramid.classifier.cross_validation import Trust, estimate_trust
+from fewpoint.methods.registry import DEFAULT_METHOD, Recipe
+from fewpoint.model import clouds as in_memory
+from fewpoint.model import storage
+from fewpoint.model.model import Model
+from fewpoint.model.prediction import Detail, Prediction
 
-MAX_CLASSES = 256
-_MOSTLY = 0.9
-
-_PARAMETERS = ("method", "weights", "use", "settings", "seed", "device", "threads", "whole_points")
+_NEARLY_ALL = 0.9
 
 
 class Segmenter:
-    """A few-shot classifier of points, with scikit-learn's habits.
+    """A few-shot classifier of points, with the habits of a scikit-learn estimator.
 
-    A trained network needs `weights`, and any network can run on a `device`. `use` names numeric fields to learn from
-    besides colour, intensity and returns. `settings` changes fields of the method's config. `threads` defaults to one
-    a core; it never changes a label. Scans of up to `whole_points` are worked on whole, and that many points' features
-    are kept, so a refit with new labels is quick. Larger scans are tiled.
+    Parameters
+    ----------
+    method
+        "pyramid", or the name of a network.
+    use
+        Numeric fields to learn from, besides colour, intensity and returns.
+    ignore
+        Which of "colour", "intensity" and "returns" not to learn from.
+    up
+        The axis that points up: "x", "y" or "z", or one of them with a minus sign.
+    noise
+        Whether strays are set aside. They get the label -1.
+    settings
+        Changes to the method's config, by name.
+    classifier
+        An object with `fit` and `predict_proba`, in place of the method's own classifier.
+    weights
+        For a trained network, a file that `fewpoint train` made.
+    device
+        "cpu" or, for a network, a PyTorch device such as "cuda".
+    seed
+        Fixes every random draw.
+    threads
+        One a core by default. It never changes a label.
+    whole_points
+        Larger scans are cut into tiles. This many points' features are kept, so a refit is quick.
 
-    After `fit`, `classes_` holds the class codes in rising order, and `class_counts_` their labelled points.
+    Attributes
+    ----------
+    classes_
+        After `fit`, the class codes in rising order.
+    class_counts_
+        The labelled points of each.
+
+    Examples
+    --------
+    >>> from fewpoint import Segmenter, demo
+    >>> scan, truth = demo.scene()
+    >>> model = Segmenter().fit(scan, demo.dabs(scan.xyz, truth, 5))
+    >>> bool((model.predict(scan) == truth).mean() > 0.95)
+    True
     """
-
-    classes_: np.ndarray
-    class_counts_: np.ndarray
 
     def __init__(
         self,
         method: str = DEFAULT_METHOD,
         *,
-        weights: PathLike | None = None,
         use: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        up: str = "z",
+        noise: bool = True,
         settings: Mapping[str, object] | None = None,
-        seed: int = 0,
+        classifier: Classifier | None = None,
+        weights: PathLike | None = None,
         device: str = "cpu",
+        seed: int = 0,
         threads: int | None = None,
         whole_points: int = 3_000_000,
     ) -> None:
-        self.method, self.weights, self.use, self.settings, self.device = method, weights, use, settings, device
-        self.seed, self.threads, self.whole_points = seed, threads, whole_points
-        self.class_names: dict[int, str] = {}  # saved with the model, for those who have names
-        self.unlabelled_codes: list[int] | None = None  # the commands' --unlabelled, saved with the model
-        self.units: frames.Units | None = None  # of the examples, if they had a CRS
-        self._memory = Memory(whole_points + 1)  # and a calibration
-        self._fitted: Method | None = None
-        self.blank_method()
+        self.method = method
+        self.use = use
+        self.ignore = ignore
+        self.up = up
+        self.noise = noise
+        self.settings = settings
+        self.classifier = classifier
+        self.weights = weights
+        self.device = device
+        self.seed = seed
+        self.threads = threads
+        self.whole_points = whole_points
+        self._cache = in_memory.feature_cache(whole_points)
+        self._model: Model | None = None
+        self._recipe().build()  # to refuse a bad parameter at once
 
     def __repr__(self) -> str:
         return f"Segmenter({self.method!r}, seed={self.seed})"
 
+    def fit(self, clouds: Cloud | ArrayLike | Sequence[Cloud], labels: ArrayLike | Sequence[ArrayLike]) -> Self:
+        """Learn the classes of the labelled points.
+
+        Parameters
+        ----------
+        clouds
+            A cloud, an n x 3 array of positions, or a list of them. All are in one unit, or state theirs.
+        labels
+            For each cloud, n integers: a class code, or -1 for an unlabelled point.
+        """
+        examples, codes = _checked_examples(clouds, labels)
+        with parallel.threads(self.threads):
+            self._adopt(in_memory.fit(self._recipe(), examples, codes, self.whole_points, self._cache))
+        self._warn_of_blank_codes(sum(map(len, examples)))
+        return self
+
+    def predict(self, cloud: Cloud | ArrayLike) -> np.ndarray:
+        """Each point's likeliest class, as n integers. A stray, and a point with no position, get -1."""
+        return self._predict(cloud, Detail.LABELS)[0]
+
+    def predict_with_confidence(self, cloud: Cloud | ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """What `predict` gives, and the probability of each label. That is lower where `familiarity` is low."""
+        labels, prediction = self._predict(cloud, Detail.CONFIDENCE)
+        assert prediction.confidence is not None
+        return labels, prediction.confidence
+
+    def predict_proba(self, cloud: Cloud | ArrayLike) -> np.ndarray:
+        """The probabilities as n x classes, in the order of `classes_`. They are equal where `predict` gives -1."""
+        probabilities = self._predict(cloud, Detail.PROBABILITIES)[1].probabilities
+        assert probabilities is not None
+        return probabilities
+
+    def familiarity(self, cloud: Cloud | ArrayLike) -> np.ndarray:
+        """How like the examples each point is, as n numbers from 0 to 1. Under 0.5, its label is a guess."""
+        self._fitted().adviser("familiarity")
+        familiarity = self._predict(cloud, Detail.CONFIDENCE)[1].familiarity
+        assert familiarity is not None
+        return familiarity
+
+    def trust(self) -> dict[int, Trust]:
+        """For each class code: its labelled patches, and its IoU in percent when whole patches are held out."""
+        model = self._fitted()
+        with parallel.threads(self.threads):
+            return dict(zip(model.classes.tolist(), estimate_trust(model.adviser("trust")), strict=True))
+
+    def suggest(self, cloud: Cloud | ArrayLike, n: int = 5) -> np.ndarray:
+        """The indices of up to `n` points around which new labels would teach the most, best first."""
+        with parallel.threads(self.threads):
+            return in_memory.suggest(self._fitted(), _as_cloud(cloud), self.whole_points, n)
+
+    def summary(self) -> dict[str, Any]:
+        """What the fitted model is, as plain data."""
+        return storage.summary(self._fitted())
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the fitted model to a file, for `load` or `fewpoint segment --model`."""
+        files.write_bytes(Path(path), storage.dumps(self._fitted()), overwrite)
+
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        *,
+        ignore: Sequence[str] | None = None,
+        up: str | None = None,
+        noise: bool | None = None,
+        device: str = "cpu",
+        threads: int | None = None,
+    ) -> Self:
+        """Read a model that `save` or `fewpoint fit` wrote. `ignore`, `up` and `noise` are the model's unless given."""
+        ignored = None if ignore is None else _as_names(ignore)
+        model = storage.load(Path(path), device).with_choices(ignore=ignored, up=up, noise=noise)
+        segmenter = cls(**vars(model.recipe), threads=threads)
+        model.cache = segmenter._cache
+        segmenter._adopt(model)
+        return segmenter
+
+    def forget(self) -> None:
+        """Free the features that were kept for a quick refit."""
+        self._cache.clear()
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _PARAMETERS}
+        """The parameters by name, as in scikit-learn."""
+        return {name: getattr(self, name) for name in inspect.signature(Segmenter).parameters}
 
     def set_params(self, **params: Any) -> Self:
         """Change parameters. What was fitted is dropped, since it no longer matches them."""
         self.__dict__ = type(self)(**self.get_params() | params).__dict__
         return self
 
-    def fit(self, clouds: Cloud | Sequence[Cloud], labels: ArrayLike | Sequence[ArrayLike]) -> Self:
-        """Learn from a cloud and one integer a point, negative for unlabelled; or from a list of each."""
-        examples = _examples(clouds, labels)
-        codes, counts = np.unique(np.concatenate([given[given >= 0] for _, given in examples]), return_counts=True)
-        if codes.max(initial=0) > 1 and counts[codes <= 1].sum() > _MOSTLY * sum(len(given) for _, given in examples):
-            warn(
-                f"nearly all points are labelled {codes[counts.argmax()]}, which is learned as a class; -1 is no class"
-            )
-        sources = self.blank_method().sources
-        units = frames.units_of(examples[0][0].frame)
-        wholes = [pieces.whole(cloud, sources, units) for cloud, _ in examples]
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._model is not None
 
-        def lessons(method: Method) -> Iterable[Lesson]:
-            for piece, (_, given) in zip(wholes, examples, strict=True):
-                yield from pieces.lessons(piece, given, method.lattice, self.whole_points, self.seed)
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, Tags, TargetTags
 
-        return self.fit_pieces(wholes, lessons, codes, counts, units)
+        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
 
-    def fit_pieces(
-        self,
-        samples: Sequence[Piece],
-        lessons: Callable[[Method], Iterable[Lesson]],
-        codes: np.ndarray,
-        counts: np.ndarray,
-        units: frames.Units | None,
-    ) -> Self:
-        """`fit` for examples that are not in memory: calibrate on `samples`, then learn from what `lessons` yields."""
-        check_classes(codes)
-        method = self.blank_method()
-        for name in self._own_fields:
-            if not all(name in piece.sources for piece in samples):
-                raise InputError(f"the field {name!r} is missing from an example, or has only one value there")
-        with parallel.threads(self.threads):
-            method.calibrate(samples)
-            if dropped := {source for piece in samples for source in piece.sources} - set(method.sources):
-                warn(f"only some of the examples have {' and '.join(sorted(dropped))}, so it is not used")
-            method.fit(((piece, _numbered(labels, codes)) for piece, labels in lessons(method)), len(codes))
-        self._fitted, self.classes_, self.class_counts_, self.units = method, codes, counts, units
-        return self
-
-    def predict(self, cloud: Cloud) -> np.ndarray:
-        """Each point's best class; -1 only where it has no finite position."""
-        return self._gather(cloud, lambda beliefs: [self.classes_[beliefs.best()[0]]], [np.int64(UNLABELLED)])[0]
-
-    def predict_with_confidence(self, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
-        """`predict`, and each point's probability of that class."""
-
-        def decide(beliefs: Beliefs) -> list[np.ndarray]:
-            best, confidence = beliefs.best()
-            return [self.classes_[best], confidence]
-
-        labels, confidence = self._gather(cloud, decide, [np.int64(UNLABELLED), np.float32(0)])
-        return labels, confidence
-
-    def predict_proba(self, cloud: Cloud) -> np.ndarray:
-        """n x classes, in the order of `classes_`."""
-        count = len(self.summary()["classes"])
-        return self._gather(cloud, lambda b: [b.probabilities], [np.full(count, 1 / count, np.float32)])[0]
-
-    def trust(self) -> dict[int, advice.Trust]:
-        """How each class fares when whole labelled patches are held out."""
-        with parallel.threads(self.threads):
-            return dict(zip(self.classes_.tolist(), advice.trust(self._pyramid("trust")), strict=True))
-
-    def suggest(self, cloud: Cloud, n: int = 5) -> np.ndarray:
-        """The indices of up to n points around which new labels would teach the most, best first."""
-        method, (placed, finite) = self._pyramid("suggest"), _placed(cloud)
-        if n < 1 or not len(placed):
-            return np.empty(0, np.int64)
-        with parallel.threads(self.threads):
-            parts = ((tile, points[inside], inside) for tile, points, inside in self._tiles(self.piece(placed)))
-            return np.flatnonzero(finite)[advice.suggest(method, parts, n)]
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        archive.save(Path(path), "model", self.summary(), self.fitted.state(), overwrite)
-
-    def forget(self) -> None:
-        """Free the features that were kept for a quick refit."""
-        self._memory.clear()
-
-    def dumps(self) -> bytes:
-        """The contents of the file that `save` writes."""
-        return archive.dumps("model", self.summary(), self.fitted.state())
-
-    @classmethod
-    def load(cls, path: PathLike, *, device: str = "cpu", threads: int | None = None) -> Self:
-        header, state = archive.load(Path(path), "model")
-        with blaming(path):
-            # A trained network's weights are inside the model, so the model is its own weights file.
-            given = {"weights": path} if header["method"] in TRAINED else {"settings": header["settings"]}
-            model = cls(
-                header["method"], use=header["use"], seed=header["seed"], device=device, threads=threads, **given
-            )
-        model._fitted = model.blank_method()
-        model._fitted.restore(state, tuple(header["learned_from"]))
-        model.classes_, model.class_counts_ = (
-            np.array([c[key] for c in header["classes"]]) for key in ("code", "points")
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            method=self.method,
+            use=_as_names(self.use),
+            ignore=_as_names(self.ignore),
+            up=self.up,
+            noise=self.noise,
+            settings=self.settings or {},
+            classifier=self.classifier,
+            weights=self.weights,
+            device=self.device,
+            seed=self.seed,
         )
-        model.class_names = {each["code"]: each["name"] for each in header["classes"] if each["name"]}
-        model.unlabelled_codes, model.units = header["unlabelled"], header["units"] and tuple(header["units"])
-        return model
 
-    def summary(self) -> dict[str, Any]:
-        """What the fitted model is, as plain data."""
-        method = self.fitted
-        classes = [
-            {"code": code, "name": self.class_names.get(code), "points": count}
-            for code, count in zip(self.classes_.tolist(), self.class_counts_.tolist(), strict=True)
-        ]
-        return {
-            "method": self.method,
-            "classes": classes,
-            "learned_from": list(method.sources),
-            "use": self._own_fields,
-            "unlabelled": self.unlabelled_codes,
-            "units": self.units and list(self.units),
-            "settings": dataclasses.asdict(method.config),
-            "seed": int(self.seed),
-        }
+    def _adopt(self, model: Model) -> None:
+        self._model = model
+        self.classes_ = model.classes
+        self.class_counts_ = model.class_counts
 
-    @property
-    def fitted(self) -> Method:
-        if self._fitted is None:
-            raise InputError("this Segmenter is not fitted yet: call fit or load first")
-        return self._fitted
+    def _fitted(self) -> Model:
+        if self._model is None:
+            raise NotFittedError("this Segmenter is not fitted yet: call fit or load first")
+        return self._model
 
-    @property
-    def can_advise(self) -> bool:
-        """Whether the method offers `trust` and `suggest`."""
-        return self.method == DEFAULT_METHOD
-
-    def blank_method(self) -> Method:
-        chosen = self.method, self.weights, self._own_fields, self.settings, self.seed, self.device
-        return catalogue.for_scans(*chosen, self._memory)
-
-    def piece(self, cloud: Cloud) -> Piece:
-        piece = pieces.whole(cloud, self.fitted.sources, self.units)
-        warn_if_lacking(self.fitted.sources, piece.sources)
-        return piece
-
-    @property
-    def _own_fields(self) -> list[str]:
-        return [self.use] if isinstance(self.use, str) else list(self.use)
-
-    def _pyramid(self, purpose: str) -> Pyramid:
-        if not isinstance(self.fitted, Pyramid):
-            raise InputError(f"{purpose} needs the method {DEFAULT_METHOD}")
-        return self.fitted
-
-    def _tiles(self, piece: Piece) -> Iterable[tuple[Piece, np.ndarray, Any]]:
-        if len(piece.cloud) <= self.whole_points:
-            return [(piece, np.arange(len(piece.cloud)), slice(None))]
-        return pieces.tiled(piece, self.fitted.lattice, min(self.whole_points, tiles.TILE_POINTS))
-
-    def _gather(
-        self, cloud: Cloud, read: Callable[[Beliefs], list[np.ndarray]], fillers: list[Any]
-    ) -> list[np.ndarray]:
-        """What `read` takes from the rows of each tile's beliefs, point by point."""
-        method, (placed, finite) = self.fitted, _placed(cloud)
+    def _predict(self, cloud: Cloud | ArrayLike, detail: Detail) -> tuple[np.ndarray, Prediction]:
         with parallel.threads(self.threads):
-            if 0 < len(finite) == len(placed) <= self.whole_points:
-                beliefs = method.believe(self.piece(placed))
-                return [np.take(values, beliefs.rows, axis=0) for values in read(beliefs)]
-            results = [np.full((len(finite), *filler.shape), filler) for filler in fillers]
-            positions = np.flatnonzero(finite)
-            with progress.task("Labelling", len(placed)) as advance:
-                for tile, points, inside in self._tiles(self.piece(placed)) if len(placed) else ():
-                    beliefs = method.believe(tile)
-                    for result, values in zip(results, read(beliefs), strict=True):
-                        result[positions[points[inside]]] = values[beliefs.rows[inside]]
-                    advance(len(points[inside]))
-        return results
+            return in_memory.predict(self._fitted(), _as_cloud(cloud), self.whole_points, detail)
+
+    def _warn_of_blank_codes(self, n_points: int) -> None:
+        """In a file, 0 and 1 usually mean no class. Here they are classes."""
+        if self.classes_[-1] > 1 and self.class_counts_[self.classes_ <= 1].sum() > _NEARLY_ALL * n_points:
+            commonest = self.classes_[self.class_counts_.argmax()]
+            warn(f"nearly all points are labelled {commonest}, which is learned as a class; -1 is no class")
 
 
-def warn_if_lacking(learned: Sequence[str], present: Sequence[str]) -> None:
-    if lacking := [source for source in learned if source not in present]:
-        warn(f"a scan lacks the examples' {' and '.join(lacking)}, so it is segmented on what they share")
+def _as_cloud(cloud: Any) -> Cloud:
+    return cloud if isinstance(cloud, Cloud) else Cloud(cloud)
 
 
-def check_classes(codes: np.ndarray) -> None:
-    if len(codes) == 0:
-        raise InputError("no point is labelled: label a few points of each class")
-    if len(codes) == 1:
-        raise InputError(f"only class {codes[0]} is labelled: label a few points of at least two classes")
-    if len(codes) > MAX_CLASSES:
-        raise InputError(f"the labels hold {len(codes):,} classes, and the limit is {MAX_CLASSES}")
+def _as_names(names: Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
 
 
-def _numbered(labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    numbers, marked = np.full(len(labels), UNLABELLED, np.int16), np.flatnonzero(labels >= 0)
-    numbers[marked] = np.searchsorted(codes, labels[marked])
-    return numbers
-
-
-def _placed(cloud: Cloud | ArrayLike) -> tuple[Cloud, np.ndarray]:
-    """The points that have a position, and their mask."""
-    whole = cloud if isinstance(cloud, Cloud) else Cloud(cloud)
-    finite = whole.finite()
-    return whole if finite.all() else whole.select(finite), finite
-
-
-def _examples(clouds: Any, labels: Any) -> list[tuple[Cloud, np.ndarray]]:
+def _checked_examples(clouds: Any, labels: Any) -> tuple[list[Cloud], list[np.ndarray]]:
     if not isinstance(clouds, list | tuple):
         clouds, labels = [clouds], [labels]
     if len(clouds) != len(labels):
         raise InputError(f"each cloud needs its own labels: there are {len(labels):,} for {len(clouds)} clouds")
-    examples = []
-    for (placed, finite), given in zip(map(_placed, clouds), labels, strict=True):
-        checked, kind = as_labels(given, len(finite)), np.asarray(given).dtype
-        if kind.kind == "u" and np.count_nonzero(checked == np.iinfo(kind).max) > _MOSTLY * len(checked):
-            raise InputError(
-                f"nearly all labels are {np.iinfo(kind).max}, which is -1 as {kind}: use .astype(int) first"
-            )
-        if len(placed):
-            examples.append((placed, checked if len(placed) == len(finite) else checked[finite]))
-    if not examples:
-        raise InputError("the examples hold no points")
-    return examples
+    examples = [_as_cloud(cloud) for cloud in clouds]
+    return examples, [_checked_labels(given, len(cloud)) for cloud, given in zip(examples, labels, strict=True)]
+
+
+def _checked_labels(given: ArrayLike, n_points: int) -> np.ndarray:
+    labels = as_labels(given, n_points)
+    kind = np.asarray(given).dtype
+    if kind.kind == "u" and np.count_nonzero(labels == np.iinfo(kind).max) > _NEARLY_ALL * n_points:
+        raise InputError(f"nearly all labels are {np.iinfo(kind).max}, which is -1 as {kind}: use .astype(int) first")
+    return labels

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fewpoint import parallel, progress
+from fewpoint._utils import parallel, progress
 from fewpoint.errors import FileError, InputError, blaming
-from fewpoint.files import PathLike
+from fewpoint.io.files import PathLike
 
 SPEC_FILE = "dataset.json"
 OWN = "scans"

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fewpoint._utils.cache import Cache
 from fewpoint.benchmark.datasets import Dataset
-from fewpoint.columns import BLOCK_POINTS
 from fewpoint.errors import FileError, InputError, warn
-from fewpoint.memory import Memory
+from fewpoint.spatial.blocks import BLOCK_POINTS
 
 _DENSE_VOXEL, _DENSE_POINTS = 0.02, 20_480
 
@@ -130,7 +130,7 @@ def make_episode(
     plan: Plan,
     sampling: Sampling,
     seed: Sequence[int],
-    kept: Memory | None = None,
+    kept: Cache | None = None,
     augment: bool = False,
 ) -> Episode:
     """A block's points depend only on the seed and the block, and on its class if they give that away.
@@ -143,7 +143,7 @@ def make_episode(
         if kept is None or sampling.points == "dense":
             return fresh()
         # A copy, since a model may work on its blocks in place.
-        (xyz, rgb, key), *rest = kept.recall((block, code, sampling.points, sampling.label_order), BLOCK_POINTS, fresh)
+        (xyz, rgb, key), *rest = kept.get((block, code, sampling.points, sampling.label_order), BLOCK_POINTS, fresh)
         return _Drawn(Block(xyz.copy(), None if rgb is None else rgb.copy(), key), *rest)
 
     ways = len(plan.classes)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fewpoint import metrics, parallel, progress
+from fewpoint._utils import parallel, progress
+from fewpoint._utils.cache import Cache
 from fewpoint.benchmark.datasets import Dataset
 from fewpoint.benchmark.episodes import (
     PROTOCOLS,
@@ -22,7 +23,7 @@ from fewpoint.benchmark.episodes import (
     usable_classes,
 )
 from fewpoint.errors import FileError, InputError
-from fewpoint.memory import Memory
+from fewpoint.labels import metrics
 
 _RESAMPLES = 1000
 _KEPT_POINTS = 6_000_000  # of drawn blocks, at 40 bytes each
@@ -63,7 +64,7 @@ class Trial:
     """The episodes of one setup, which any model can be run on under any sampling."""
 
     def __init__(self, data: Dataset, setup: Setup, pools: dict[int, np.ndarray] | None = None) -> None:
-        self.data, self.setup, self._drawn = data, setup, Memory(_KEPT_POINTS)
+        self.data, self.setup, self._drawn = data, setup, Cache(_KEPT_POINTS)
         pools = pools or {code: data.blocks_of[code] for code in data.test_classes(setup.fold)}
         classes, self.left_out = usable_classes(data, pools, setup)
         self.plans = list(plan_episodes(data, pools, classes, setup))

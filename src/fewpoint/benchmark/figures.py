@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from fewpoint import pictures
 from fewpoint.benchmark.datasets import Dataset
 from fewpoint.benchmark.episodes import Setup
 from fewpoint.benchmark.evaluation import Model, Result, Trial
-from fewpoint.pictures import Panel
+from fewpoint.io import pictures
+from fewpoint.io.pictures import Panel
 
 
 def draw_episode(path: Path, model: Model, data: Dataset, setup: Setup, overwrite: bool) -> None:

@@ -2,32 +2,37 @@
 
 import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from fewpoint import parallel
+from fewpoint._utils import parallel
+from fewpoint._utils.cache import Cache
+from fewpoint._utils.settings import configured
 from fewpoint.benchmark.datasets import Dataset
 from fewpoint.benchmark.episodes import Block, Task
 from fewpoint.benchmark.evaluation import Model
-from fewpoint.catalogue import DEFAULT_METHOD, check_method, load_weights
 from fewpoint.cloud import Cloud
 from fewpoint.errors import InputError
-from fewpoint.files import PathLike
-from fewpoint.memory import Memory
-from fewpoint.networks.config import PRESETS, Network
-from fewpoint.networks.encoder import Blocks, Encoder, open_encoder
-from fewpoint.networks.features import Features
-from fewpoint.networks.levels import draw
-from fewpoint.networks.prototypes import class_sums, episode_prototypes, log_scores, with_floor
+from fewpoint.io.files import PathLike
+from fewpoint.methods import interface
+from fewpoint.methods.networks.config import PRESETS, Network
+from fewpoint.methods.networks.encoder import Blocks, Encoder, open_encoder
+from fewpoint.methods.networks.features import Features
+from fewpoint.methods.networks.levels import draw
+from fewpoint.methods.networks.prototypes import class_sums, episode_prototypes, log_scores, with_floor
+from fewpoint.methods.pyramid.classifier.classifier import RidgeClassifier
+from fewpoint.methods.pyramid.config import PyramidConfig
+from fewpoint.methods.pyramid.features.extractor import PyramidExtractor
+from fewpoint.methods.registry import DEFAULT_METHOD, check_method, load_weights
 from fewpoint.ops import Array, to_numpy
-from fewpoint.segmenter import Segmenter
-from fewpoint.settings import configured
+from fewpoint.spatial.attributes import varying
+from fewpoint.spatial.tiles import Tile
 
 CACHE_MEGABYTES = 2000
 GPU_BATCH = 64  # episodes
 
-_FIRST_CODE = 2  # a Segmenter suspects a common 0 or 1 of meaning no class
 _ON_SCANNET = {name: {"levels": 2, "beta": 20} for name in ("seg-nn", "taylorseg-nn")}
 # An episode's supports are other objects than its queries, so their colours and their class shares do not carry over.
 _PYRAMID_IN_EPISODES = {"emphasis": "objects", "priors": False, "refits": 0, "waves": 1024}
@@ -84,7 +89,7 @@ class FreeModel:
     def __init__(self, encoder: Encoder, cache_megabytes: int = 0) -> None:
         self.encoder, self.network = encoder, encoder.network
         # A support leaves only two sums, so those get a share of their own that queries cannot push out.
-        self._supports, self._queries = Memory(cache_megabytes * 200_000), Memory(cache_megabytes * 800_000)
+        self._supports, self._queries = Cache(cache_megabytes * 200_000), Cache(cache_megabytes * 800_000)
 
     def warm_up(self, task: Task) -> None:
         FreeModel(self.encoder).predict(task)
@@ -111,14 +116,12 @@ class FreeModel:
             )
 
         size = len(mask) + 8 * len(self.network.branches) * sum(self.network.widths)
-        return compute() if block.key is None else self._supports.recall((block.key, mask.tobytes()), size, compute)
+        return compute() if block.key is None else self._supports.get((block.key, mask.tobytes()), size, compute)
 
     def _features(self, block: Block) -> dict[str, Features]:
         if block.key is None:
             return self._encode(block)
-        return self._queries.recall(
-            block.key, len(block.xyz) * _bytes_a_point(self.network), lambda: self._encode(block)
-        )
+        return self._queries.get(block.key, len(block.xyz) * _bytes_a_point(self.network), lambda: self._encode(block))
 
 
 class BatchedModel:
@@ -174,27 +177,50 @@ class BatchedFreeModel(BatchedModel):
 
 
 class PyramidModel:
-    """Each episode's supports are the examples of a new `Segmenter`, with the background as one more class."""
+    """Each episode's supports are the examples of a new model, with the background as one more class.
+
+    Blocks are clean and all alike in density, and their colours differ by design. So nothing is set aside or matched.
+    """
 
     thread_safe = True
 
     def __init__(self, settings: Mapping[str, object], seed: int) -> None:
-        self.settings, self.seed = settings, seed
-        Segmenter(settings=settings)  # to refuse a bad setting at once
+        self.config = configured(PyramidConfig(), settings)
+        self.counts_dabs = "dabs" not in settings
+        self.seed = seed
 
     def warm_up(self, task: Task) -> None:
         self.predict(task)
 
     def predict(self, task: Task) -> list[np.ndarray]:
         labels = [mask * (way + 1) for way, masks in enumerate(task.masks) for mask in masks]
-        if len(np.unique(np.concatenate(labels))) == 1:
-            return [np.full(len(query.xyz), labels[0][0]) for query in task.queries]
-        model = Segmenter(settings={"dabs": len(task.supports[0]), **self.settings}, seed=self.seed)
-        model.fit(
-            [Cloud(block.xyz, block.rgb) for way in task.supports for block in way],
-            [each + _FIRST_CODE for each in labels],
-        )
-        return [model.predict(Cloud(query.xyz, query.rgb)) - _FIRST_CODE for query in task.queries]
+        classes = np.unique(np.concatenate(labels))
+        if len(classes) == 1:
+            return [np.full(len(query.xyz), classes[0]) for query in task.queries]
+        config = replace(self.config, dabs=len(task.supports[0])) if self.counts_dabs else self.config
+        extractor, classifier = PyramidExtractor(), RidgeClassifier(config, self.seed)
+
+        def features_of(tile: Tile) -> interface.Features:
+            shared = tuple(name for name in tile.attributes if name in extractor.attributes)
+            return extractor.extract_features(tile._replace(attributes=shared))
+
+        def label(query: Block) -> np.ndarray:
+            features = features_of(_as_tile(query))
+            ((_, make_batch),) = features.batches
+            probabilities = classifier.predict_proba(make_batch(), interface.Context(features.attributes))
+            return classes[probabilities.argmax(axis=1)[features.row_of_point]]
+
+        supports = [_as_tile(block) for way in task.supports for block in way]
+        with parallel.threads():
+            extractor.calibrate(supports)
+            numbers = (np.searchsorted(classes, each) for each in labels)
+            classifier.fit(map(interface.LabelledTile, map(features_of, supports), numbers), len(classes))
+            return [label(query) for query in task.queries]
+
+
+def _as_tile(block: Block) -> Tile:
+    cloud = Cloud(block.xyz, block.rgb)
+    return Tile(cloud, varying(cloud, ["colour"]), cloud.white())
 
 
 def _bytes_a_point(network: Network) -> int:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fewpoint import files, formats, parallel, progress
+from fewpoint._utils import parallel, progress
 from fewpoint.benchmark import raw
 from fewpoint.benchmark.datasets import OWN, SPEC_FILE, Spec, read_spec
 from fewpoint.cloud import LABELS, as_labels
-from fewpoint.columns import column_keys, column_side, grouped
 from fewpoint.errors import FewpointError, FileError, InputError, blaming
+from fewpoint.io import files, formats
+from fewpoint.spatial.blocks import column_keys, column_side, grouped
 
 _OTHER = "(other)"
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fewpoint import formats
 from fewpoint.benchmark.datasets import SPECS
 from fewpoint.cloud import as_labels
 from fewpoint.errors import FileError, blaming, warn
+from fewpoint.io import formats
 
 SCANNET_TABLE = "scannetv2-labels.combined.tsv"
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fewpoint import files
 from fewpoint.benchmark.datasets import Dataset
 from fewpoint.benchmark.episodes import Setup
 from fewpoint.benchmark.evaluation import Model, Result, evaluate
 from fewpoint.errors import FileError
+from fewpoint.io import files
 
 
 def paper_row(models: Sequence[Model], data: Dataset, setup: Setup) -> list[list[tuple[Setup, Result]]]:

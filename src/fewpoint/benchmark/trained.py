@@ -8,7 +8,7 @@ import torch
 from fewpoint.benchmark.episodes import Task
 from fewpoint.benchmark.models import GPU_BATCH, BatchedModel, stacked
 from fewpoint.errors import InputError
-from fewpoint.networks.trained import TrainedNet
+from fewpoint.methods.networks.trained import TrainedNet
 from fewpoint.ops import to_numpy
 from fewpoint.ops.torch import one_thread
 

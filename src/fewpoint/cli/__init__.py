@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fewpoint.cli import painting, research, scans, terminal
+from fewpoint.cli import demo, inspection, painting, research, segment, terminal
 from fewpoint.errors import FewpointError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -29,12 +29,12 @@ def _root(
 
 
 for _command in (
-    scans.demo,
-    scans.segment,
+    demo.demo,
+    segment.segment,
     painting.label,
-    scans.fit,
-    scans.score,
-    scans.info,
+    segment.fit,
+    inspection.score,
+    inspection.info,
     research.prepare,
     research.benchmark,
     research.audit,

@@ -20,6 +20,14 @@ Method = Annotated[
     ),
 ]
 Use = Annotated[list[str] | None, Option(metavar="FIELD", help="Also learn from this numeric field. Repeatable.")]
+Ignore = Annotated[
+    list[str] | None, Option(metavar="FIELD", help="Do not learn from colour, intensity or returns. Repeatable.")
+]
+Up = Annotated[str | None, Option(metavar="AXIS", help="The axis that points up, such as y or -z; z by default.")]
+NoNoise = Annotated[bool, Option("--no-noise", help="Do not set strays aside as noise.")]
+Unit = Annotated[
+    str | None, Option(metavar="NAME", help="The unit of scans that state none: m, cm, mm, ft, us-ft or degrees.")
+]
 Weights = Annotated[Path | None, Option(metavar="FILE", help="For a trained method: a file from fewpoint train.")]
 Device = Annotated[str, Option(metavar="NAME", help="cpu or, for the networks, a PyTorch device such as cuda.")]
 Cutouts = Annotated[
@@ -40,6 +48,19 @@ def parse_codes(text: str | None, option: str = "--unlabelled") -> list[int] | N
         return [] if text.strip().lower() == "none" else [int(code) for code in text.replace(",", " ").split()]
     except ValueError:
         raise InputError(f"{option} takes codes, as in 0,1, or the word none; not {text!r}") from None
+
+
+def parse_unit(unit: str | None) -> str | None:
+    if unit is not None:
+        from fewpoint.io.coordinates import stated_unit
+
+        stated_unit(unit)
+    return unit
+
+
+def parse_names(names: list[str] | None) -> tuple[str, ...]:
+    """From an option that may be repeated, or given a list with commas."""
+    return tuple(name.strip() for listed in names or [] for name in listed.split(",") if name.strip())
 
 
 def parse_pairs(option: str, pairs: list[str] | None) -> list[tuple[str, str]]:

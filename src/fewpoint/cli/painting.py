@@ -15,13 +15,17 @@ def label(
     ] = None,
     field: options.Field = "classification",
     unlabelled: options.Unlabelled = None,
+    no_noise: options.NoNoise = False,
+    up: options.Up = None,
+    unit: options.Unit = None,
+    ignore: options.Ignore = None,
     port: Annotated[
         int, Option(min=0, max=65535, metavar="N", help="Any free one by default.", show_default=False)
     ] = 0,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
 ) -> None:
     """Paint a few spots in the browser, and watch the scan label itself."""
-    from fewpoint import extras
+    from fewpoint._utils import extras
 
     extras.require("label", "the labeller")
     import threading
@@ -29,10 +33,13 @@ def label(
 
     from fewpoint.labeller.project import Project
     from fewpoint.labeller.server import Server
+    from fewpoint.methods.registry import Recipe
 
     terminal.announce_compiling()
     server = Server(port)
-    project = Project(scan, out or Path(f"{scan.stem}-labels"), field, options.parse_codes(unlabelled))
+    recipe = Recipe(ignore=options.parse_names(ignore), up=up or "z", noise=not no_noise)
+    folder = out or Path(f"{scan.stem}-labels")
+    project = Project(scan, folder, field, options.parse_codes(unlabelled), recipe, options.parse_unit(unit))
     terminal.say(f"Strokes and exports go to {project.folder}. Stop with Ctrl+C.")
     terminal.show(server.address)
     if not no_browser:

@@ -48,13 +48,13 @@ def prepare(
     as_json: options.Json = False,
 ) -> None:
     """Cut a data set into blocks. Run it again to resume."""
-    from fewpoint import formats
     from fewpoint.benchmark import prepare
     from fewpoint.benchmark.datasets import OWN, SPECS
+    from fewpoint.io import formats
 
     recipe = None
     if dataset == OWN:
-        paths = formats.find_scans([raw])
+        paths = formats.find_scans([raw], labelled=True)
         named = {
             name: options.parse_codes(codes, "--class") or [] for name, codes in options.parse_pairs("--class", classes)
         }
@@ -136,8 +136,8 @@ def benchmark(
         return show_table(studies.sweep_rows(name, results))
     model = load({})
     if preview:
-        from fewpoint import pictures
         from fewpoint.benchmark import figures
+        from fewpoint.io import pictures
 
         pictures.check_picture(preview, overwrite)
     result = evaluate(model, blocks, setup)
@@ -206,10 +206,11 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train a network's weights. Run it again to resume."""
-    from fewpoint import extras
+    from fewpoint._utils import extras
 
     extras.require("torch", "training")
-    from fewpoint.benchmark import Dataset, Setup, training
+    from fewpoint import training
+    from fewpoint.benchmark import Dataset, Setup
 
     terminal.announce_compiling()
     chosen = options.parse_settings(settings) | ({"wiring": wiring} if wiring else {})

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from fewpoint import progress
+from fewpoint._utils import progress
 from fewpoint.errors import FewpointWarning
 
 _LOG_SECONDS = 10
@@ -75,7 +75,7 @@ def announce_compiling() -> None:
         def on_start(self, _: object) -> None:
             if not self.said:
                 self.said = True
-                say("Compiling kernels that this job is the first to need. They are kept for later runs.")
+                say("Compiling kernels that this job is the first to need. Where possible, they are kept for later.")
 
         def on_end(self, _: object) -> None:
             pass

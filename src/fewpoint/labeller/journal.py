@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fewpoint import files
 from fewpoint.errors import FileError, InputError, blaming
+from fewpoint.io import files
 
 VERSION = 1
 

@@ -1,1 +1,1 @@
-"""The papers' encoders and heads."""
+"""Parts of the networks, for use in networks of your own."""

@@ -1,4 +1,4 @@
-"""Numbering codes in the order that they are first seen, inside a kernel."""
+"""Numbering things inside a kernel: codes in the order that they are first seen, and joined sets."""
 
 import numpy as np
 
@@ -17,3 +17,12 @@ def slot_of(code: int, seen: np.ndarray, codes: np.ndarray) -> int:
     while (seen[slot] != 0) & (codes[seen[slot] - 1] != code):
         slot = (slot + 1) & (len(seen) - 1)
     return slot
+
+
+@inline
+def find_root(root: np.ndarray, node: int) -> int:
+    """The leader of a node's set, in a union-find forest. The path to it is halved on the way."""
+    while root[node] != node:
+        root[node] = root[root[node]]
+        node = root[node]
+    return node

@@ -13,7 +13,8 @@ export function say(text, error = false) {
 
 export function showPanel({ state, trust, active, hidden, tool }, { choose, toggle, add }) {
   $("name").textContent = document.title = state.name;
-  $("size").textContent = `${state.points.toLocaleString("en")} points`;
+  const noise = state.noise ? `, of which ${state.noise.toLocaleString("en")} are noise` : "";
+  $("size").textContent = `${state.points.toLocaleString("en")} points${noise}`;
   $("classes").replaceChildren(...state.classes.map((each) => {
     const swatch = element("i"), estimate = trust[each.code];
     swatch.style.background = each.colour;

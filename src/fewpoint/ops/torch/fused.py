@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewpoint import parallel
+from fewpoint._utils import parallel
 from fewpoint.ops import Stencil, cpu
 from fewpoint.ops.cpu import learned, projected
 from fewpoint.ops.torch import dense

@@ -1,0 +1,1 @@
+"""Plumbing: threads, progress, caches and settings."""

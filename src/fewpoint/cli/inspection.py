@@ -1,0 +1,71 @@
+"""The commands that only read: `score` and `info`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from fewpoint.cli import options
+from fewpoint.cli.terminal import show, show_json, show_table
+
+
+def score(
+    result: Annotated[Path, Argument(metavar="RESULT", help="A labelled scan, or a folder of them.")],
+    truth: Annotated[
+        Path,
+        Argument(metavar="TRUTH", help="The same points with their true classes, under the same names in a folder."),
+    ],
+    field: options.Field = "classification",
+    unlabelled: options.Unlabelled = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare a result with the truth: IoU by class, and a confusion matrix."""
+    from fewpoint.labels.policy import LabelPolicy
+    from fewpoint.pipeline import reports
+
+    report = reports.score(result, truth, field, LabelPolicy(options.parse_codes(unlabelled)))
+    if as_json:
+        show_json(report)
+        return
+    row_of = dict(zip(report["codes"], report["confusion"], strict=True))
+    heading = ["true class", "IoU %", *(f"as {code}" for code in report["codes"])]
+    rows = [[report["names"].get(code, str(code)), iou, *row_of[code]] for code, iou in report["iou"].items()]
+    show_table([heading, *rows])
+    show(f"mean IoU {report['miou']:.1f}%, accuracy {report['accuracy']:.1f}%, on {report['points']:,} points")
+
+
+def info(
+    file: Annotated[Path, Argument(metavar="FILE", help="A scan or a model.")],
+    field: options.Field = "classification",
+    as_json: options.Json = False,
+) -> None:
+    """Say what a scan or a model holds."""
+    from fewpoint.io import archive, formats
+    from fewpoint.pipeline import reports
+
+    if formats.kind_of(file) == "scan":
+        report = reports.summarise(file, field)
+    else:
+        report = {name: value for name, value in archive.load(file)[0].items() if name not in ("features", "profiles")}
+    if as_json:
+        show_json(report)
+        return
+    for name, value in report.items():
+        show(f"{name.replace('_', ' '):14} {_in_words(value)}")
+
+
+def _in_words(value: Any) -> str:
+    match value:
+        case dict():
+            return ", ".join(f"{key}: {_in_words(each)}" for key, each in value.items() if each is not None) or "none"
+        case [dict(), *_]:
+            return "; ".join(map(_in_words, value))
+        case list():
+            return ", ".join(map(_in_words, value)) or "none"
+        case None | bool():
+            return {None: "none", True: "yes", False: "no"}[value]
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:.12g}"
+    return str(value)

@@ -1,6 +1,0 @@
-"""PLY, as text or binary. Faces, other elements and the vertices' lists are carried over as they were."""
-
-from fewpoint.formats.ply.reader import chunks
-from fewpoint.formats.ply.writer import write
-
-__all__ = ["chunks", "write"]

@@ -1,0 +1,1 @@
+"""Files: the formats of scans, coordinate systems, models, pictures, and writes that appear whole."""

@@ -1,0 +1,116 @@
+"""From clouds to a LAS, LAZ or COPC file."""
+
+import io
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import BinaryIO
+
+from fewpoint.cloud import Cloud
+from fewpoint.errors import InputError, warn
+from fewpoint.io.formats.las import columns, copc
+from fewpoint.io.formats.las.chunking import ChannelCheck
+from fewpoint.io.formats.las.conversion import Conversion
+from fewpoint.io.formats.las.envelope import LasFile, LasSource
+from fewpoint.io.formats.las.output import Output
+from fewpoint.io.formats.las.packing import Packer
+from fewpoint.io.formats.las.spool import Spool
+
+_CHECKED_POINTS = 1_000_000  # at a time
+_INDEX_IS_STALE = "points were moved, dropped or reordered, so the COPC index no longer fits them"
+
+
+def write(stream: BinaryIO, clouds: Iterable[Cloud], path: Path) -> None:
+    remaining = iter(clouds)
+    first = next(remaining)
+    if isinstance(first.source, LasSource):
+        _rewrite(stream, first, remaining, path)
+    else:
+        _convert(stream, first, remaining, path)
+
+
+def rehearse(path: Path, cloud: Cloud) -> None:
+    """Raise the refusals and notes of writing the whole scan that these few points are from."""
+    if not isinstance(cloud.source, LasSource):
+        write(io.BytesIO(), [cloud], path)
+        return
+    file = cloud.source.file
+    _index_to_keep(file, path)
+    _packer_for(cloud).pack(_flattened(cloud))
+    channels = ChannelCheck(file.envelope.header.point_format)
+    if _is_laz(path) and channels.applies:
+        for points in file.records(_CHECKED_POINTS):
+            channels.add(points)
+
+
+def _rewrite(stream: BinaryIO, first: Cloud, remaining: Iterator[Cloud], path: Path) -> None:
+    """Writes a scan that was read from LAS, with all that its file held."""
+    file = first.source.file
+    count = file.envelope.header.point_count
+    packer = _packer_for(first)
+    points = packer.pack(_flattened(first))
+    in_order = first.source.first_index == 0
+
+    index = _index_to_keep(file, path)
+    if index is not None:
+        second = list(islice(remaining, 1))  # a part of a scan is told from its first chunk by what follows
+        remaining = chain(second, remaining)
+        if packer.moved_points or not in_order or (not second and len(first) != count):
+            if copc.is_named_copc(path):
+                raise InputError(f"{_INDEX_IS_STALE}: end the name in plain .laz")
+            warn(f"{_INDEX_IS_STALE}, and the file comes back as plain LAZ")
+            index = None
+
+    output = Output(stream, packer.envelope, _is_laz(path), index)
+    output.write(points)
+    for cloud in remaining:
+        in_order = in_order and cloud.source.first_index == output.count
+        points = packer.pack(_flattened(cloud))
+        if index is not None and (packer.moved_points or not in_order):
+            raise InputError(_INDEX_IS_STALE)
+        output.write(points)
+    same_points = in_order and output.count == count and not packer.moved_points
+    if index is not None and not same_points:
+        raise InputError(_INDEX_IS_STALE)
+    output.finish(recount=not same_points or packer.changed_returns)
+
+
+def _convert(stream: BinaryIO, first: Cloud, remaining: Iterator[Cloud], path: Path) -> None:
+    """Writes a scan from another format as LAS 1.4."""
+    _refuse_copc_name(path)
+    conversion = Conversion(first)
+    with Spool(path.parent) as spool:
+        for cloud in chain([first], remaining):
+            spool.add(conversion.summarise(cloud))
+        packer = Packer(*conversion.plan())
+        output = Output(stream, packer.envelope, _is_laz(path))
+        for cloud in spool.clouds():
+            output.write(packer.pack(conversion.convert(cloud)))
+    output.finish(recount=True)
+
+
+def _packer_for(cloud: Cloud) -> Packer:
+    return Packer(*columns.plan_rewrite(cloud.source.envelope, _flattened(cloud)))
+
+
+def _flattened(cloud: Cloud) -> Cloud:
+    return columns.flattened(cloud, keep=[attribute.name for attribute in cloud.source.envelope.attributes])
+
+
+def _is_laz(path: Path) -> bool:
+    return path.suffix.lower() == ".laz"
+
+
+def _index_to_keep(file: LasFile, path: Path) -> copc.Index | None:
+    index = copc.read_index(file) if _is_laz(path) else None
+    if index is None:
+        _refuse_copc_name(path)
+        if file.envelope.data(copc.INFO) is not None:
+            cause = "its index does not fit its points" if _is_laz(path) else "only LAZ can hold its index"
+            warn(f"the COPC file comes back as plain {path.suffix[1:].upper()}, since {cause}")
+    return index
+
+
+def _refuse_copc_name(path: Path) -> None:
+    if copc.is_named_copc(path):
+        raise InputError("only a scan that has a sound COPC index is written as COPC: end the name in plain .laz")

@@ -1,0 +1,111 @@
+"""The level rules: from a config and its random draws to one function a level, from edges to the centres' features."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fewpoint.methods.networks.config import Network
+from fewpoint.ops import Array, Edges, Ops, Projection
+
+Draws = Mapping[str, np.ndarray]
+Level = Callable[[Edges], Array]
+
+POSITION_SHARE = 0.8  # wherever position and colour are mixed
+
+
+def draw(network: Network, seed: int) -> dict[str, np.ndarray]:
+    """The network's level frequencies. Each level takes as many as it needs from the front."""
+    rng = np.random.default_rng(seed)
+
+    def sample(count: int) -> np.ndarray:
+        if network.frequencies == "laplacian":
+            return rng.laplace(0, network.spread / math.sqrt(2), count)
+        if network.frequencies == "uniform":
+            return rng.uniform(-1, 1, count) * network.spread * math.sqrt(3)
+        return rng.normal(0, network.spread, count)
+
+    width = network.widths[-1]
+    if network.rule == "modulated":
+        kinds = ("v_position", "v_colour")
+        return {f"{branch}.{kind}": np.abs(sample(width // 6)) for branch in network.branches for kind in kinds}
+    return {name: sample(width) for name in ("vw" if network.rule == "taylor" else "v")}
+
+
+def log_linear(beta: float, count: int) -> np.ndarray:
+    """Angular frequencies from beta down towards beta / 1000."""
+    return beta / 1000 ** (np.arange(count) / count)
+
+
+@dataclass(frozen=True)
+class Modulated:
+    """TFS3D's rule."""
+
+    ops: Ops
+    position_waves: Array
+    colour_waves: Array
+    forms: tuple[Array, Array]  # without colour, and with it
+
+    def pool(self, edges: Edges) -> Array:
+        form = self.forms[edges.colour is not None]
+        return self.ops.pool_modulated(edges, self.position_waves, self.colour_waves, form)
+
+    def __call__(self, edges: Edges) -> Array:
+        return self.ops.gelu(self.pool(edges) / math.sqrt(1 + 1e-5))
+
+
+@dataclass(frozen=True)
+class Projected:
+    """Seg-NN's rule, which is TaylorConv's LoConv, plus its fixed HiConv if there is a second matrix."""
+
+    ops: Ops
+    low: Projection
+    high: Projection | None
+
+    def __call__(self, edges: Edges) -> Array:
+        return self.ops.pool_projected(edges, self.low, self.high)
+
+
+def build_levels(
+    network: Network, draws: Draws, ops: Ops, convert: Callable[[np.ndarray], Array]
+) -> dict[str, list[Level]]:
+    """Each branch's levels. `convert` turns a NumPy table into a float32 array of the backend."""
+
+    def frequencies(name: str, count: int) -> np.ndarray:
+        if network.frequencies == "log-linear":
+            return log_linear(network.beta, count) / (2 * math.pi)
+        return np.asarray(draws[name][:count], np.float64)
+
+    def projection(name: str, width: int) -> Projection:
+        matrix = np.cos(2 * math.pi * frequencies(name, width)[:, None] * np.arange(width)) / 3
+        folded = matrix.reshape(6, -1, width).sum(1)
+        difference, centre = (np.concatenate([half, folded]) for half in np.split(matrix, 2))
+        return Projection(convert(difference), convert(centre), convert(folded))
+
+    def modulated(branch: str, width: int) -> Level:
+        position, colour = (convert(frequencies(f"{branch}.v_{kind}", width // 6)) for kind in ("position", "colour"))
+        return Modulated(ops, position, colour, (convert(_form(network, 1)), convert(_form(network, POSITION_SHARE))))
+
+    widths = network.widths[1:]
+    if network.rule == "modulated":
+        return {branch: [modulated(branch, width) for width in widths] for branch in network.branches}
+    shared: list[Level] = [
+        Projected(ops, projection("v", width), projection("w", width) if network.rule == "taylor" else None)
+        for width in widths
+    ]
+    return dict.fromkeys(network.branches, shared)
+
+
+def _form(network: Network, position_share: float) -> np.ndarray:
+    """The matrix that makes the modulated rule's y = (x, Ep, Ec) form (1, Ep, Ec)^T."""
+    x, one = np.eye(3)[0], np.eye(3)[0]
+    position, colour = np.eye(3)[1:]
+    mixed = position_share * position + (1 - position_share) * colour
+    if network.local_encoding == "none":
+        return np.outer(x, one)
+    if network.local_encoding == "add":
+        return np.outer(x + mixed, one)
+    if network.local_encoding == "multiply":
+        return np.outer(x, mixed)
+    return np.outer(x, mixed) + (np.diag(mixed) if network.colour_term == "paper" else np.outer(position, mixed))

@@ -1,0 +1,39 @@
+"""What is stored of a network: its config, its draws, its parameters, and the classes that it was trained on."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from fewpoint._utils.settings import configured
+from fewpoint.errors import InputError
+from fewpoint.methods.interface import prefixed, section
+from fewpoint.methods.networks.config import TRAINED, TrainedNetwork
+from fewpoint.methods.networks.trained.network import TrainedNet
+
+
+def arrays_of(net: TrainedNet) -> dict[str, np.ndarray]:
+    tensors = {name: tensor.cpu().numpy().copy() for name, tensor in net.state_dict().items()}
+    return prefixed("draws", net.encoder.draws) | prefixed("net", tensors)
+
+
+def restore(net: TrainedNet, arrays: Mapping[str, np.ndarray]) -> TrainedNet:
+    net.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "net").items()})
+    return net
+
+
+def header_of(method: str, network: TrainedNetwork, trained_on: list[str]) -> dict[str, Any]:
+    return {"method": method, "settings": dataclasses.asdict(network), "trained_on": trained_on}
+
+
+def rebuild(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str) -> TrainedNet:
+    """Ready for inference."""
+    network = configured(TRAINED[header["method"]], header["settings"])
+    try:
+        with torch.random.fork_rng([]):  # making the modules draws numbers
+            net = restore(TrainedNet(network, section(arrays, "draws"), device), arrays)
+    except (RuntimeError, KeyError) as error:
+        raise InputError(f"the weights do not fit the settings of {header['method']} that the file states") from error
+    return net.eval().requires_grad_(False)

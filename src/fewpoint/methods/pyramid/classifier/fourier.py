@@ -1,0 +1,159 @@
+"""Random Fourier features: sines of random sums of a few features each."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fewpoint._utils import parallel
+from fewpoint.methods.pyramid.features.extractor import PyramidBatch
+from fewpoint.ops.simd import WIDTH, aligned, kernel, load, maximum, minimum, sin_turns, splat, store, transpose
+
+TERMS = 4  # features in each sum
+CLIP = 4.0  # standard deviations
+
+_CONSTANT, _LEAST_SPREAD = 1e-4, 0.01  # standard deviations of a feature
+_NO_CLASS = -1e4  # the score in the lanes that pad a vector
+_CLASSES_AT_ONCE = 4
+_CELLS_A_JOB = 8192
+_WAVES_AT_ONCE = 64  # that are made before they are summed, so that they stay in the first-level cache
+
+
+class Scaling(NamedTuple):
+    """Standardises features, and clips them."""
+
+    mean: np.ndarray
+    gain: np.ndarray  # 0 for a feature that does not vary
+
+    @classmethod
+    def of(cls, features: np.ndarray) -> "Scaling":
+        spread = features.std(axis=0)
+        gain = np.where(spread > _CONSTANT, 1 / np.maximum(spread, _LEAST_SPREAD), 0)
+        return cls(features.mean(axis=0), gain.astype(np.float32))
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return np.clip((features - self.mean) * self.gain, -CLIP, CLIP)
+
+
+class RandomFourierFeatures(NamedTuple):
+    """Each wave is sin(2 pi (phase + the sum of its features times their frequencies))."""
+
+    features: np.ndarray  # waves x TERMS
+    frequencies: np.ndarray  # in turns a standard deviation
+    phases: np.ndarray
+
+    @classmethod
+    def draw(
+        cls, rng: np.random.Generator, n_waves: int, feature_weights: np.ndarray, bandwidth: float
+    ) -> "RandomFourierFeatures":
+        """Each feature gets its exact share of the terms, which varies less than drawing them would."""
+        shares = np.cumsum(feature_weights) / feature_weights.sum()
+        n_terms = n_waves * TERMS
+        features = rng.permutation(np.searchsorted(shares, (np.arange(n_terms) + 0.5) / n_terms))
+        frequencies = rng.normal(0, bandwidth / np.sqrt(TERMS) / (2 * np.pi), (n_waves, TERMS))
+        phases = rng.random(n_waves, np.float32)
+        return cls(features.reshape(n_waves, TERMS).astype(np.int32), frequencies.astype(np.float32), phases)
+
+    def __call__(self, scaled: np.ndarray) -> np.ndarray:
+        """Waves x samples, from samples x features."""
+        columns = aligned(scaled.shape[1], len(scaled) + -len(scaled) % WIDTH, zeros=True)
+        columns[:, : len(scaled)] = scaled.T
+        out = aligned(len(self.phases), columns.shape[1])
+        _encode(columns, *self, out)
+        return out[:, : len(scaled)]
+
+
+def score_batch(
+    batch: PyramidBatch, scaling: Scaling, waves: RandomFourierFeatures, weights: np.ndarray, bias: np.ndarray
+) -> np.ndarray:
+    """`waves(scaling(batch.matrix())).T @ weights + bias` in one kernel, padded to whole vectors of classes."""
+    tables, rows_of_cells = zip(*batch.tables, strict=True)
+    if sum(table.shape[1] for table in tables) != len(scaling.mean):
+        raise ValueError("the batch does not have the features that the classifier was fitted on")
+    n_classes = len(bias)
+    width = n_classes + -n_classes % WIDTH
+    offsets = np.append(bias, [_NO_CLASS] * (width - n_classes)).astype(np.float32)
+    by_class = np.ascontiguousarray(np.pad(weights.T, ((0, -n_classes % _CLASSES_AT_ONCE), (0, 0))), np.float32)
+    out = aligned(batch.n_cells, width)
+
+    def score(span: slice) -> None:
+        scratch = aligned(2, len(scaling.mean), WIDTH), aligned(_WAVES_AT_ONCE, 2, WIDTH), aligned(2, width, WIDTH)
+        _score(tables, rows_of_cells, span.start, span.stop, *scaling, *waves, by_class, offsets, *scratch, out)
+
+    parallel.each(score, parallel.spans(batch.n_cells, _CELLS_A_JOB))
+    return out
+
+
+@kernel
+def _encode(
+    columns: np.ndarray, features: np.ndarray, frequencies: np.ndarray, phases: np.ndarray, out: np.ndarray
+) -> None:
+    for wave in range(len(phases)):
+        for start in range(0, columns.shape[1], WIDTH):
+            turns = splat(phases[wave])
+            for term in range(TERMS):
+                turns += load(columns, (features[wave, term], start)) * frequencies[wave, term]
+            store(out, (wave, start), sin_turns(turns))
+
+
+@kernel
+def _score(
+    tables: tuple[np.ndarray, ...],
+    rows_of_cells: tuple[np.ndarray, ...],
+    first: int,
+    last: int,
+    mean: np.ndarray,
+    gain: np.ndarray,
+    features: np.ndarray,
+    frequencies: np.ndarray,
+    phases: np.ndarray,
+    by_class: np.ndarray,
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    made: np.ndarray,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Takes two vectors of cells at a time, so that each weight that is loaded serves both."""
+    for start in range(first, last, 2 * WIDTH):
+        column = 0  # gather and scale the features, a cell in each lane
+        for number in range(len(tables)):
+            table = tables[number]
+            row_of_cell = rows_of_cells[number]
+            for part in range(0, table.shape[1], WIDTH):
+                middle, scale = load(mean, column), load(gain, column)
+                for half in range(2):
+                    for lane in range(WIDTH):
+                        row = load(table, (row_of_cell[min(start + half * WIDTH + lane, last - 1)], part))
+                        store(columns, (half, column + lane, 0), minimum(maximum((row - middle) * scale, -CLIP), CLIP))
+                    transpose(columns, (half, column, 0))
+                column += WIDTH
+        for code in range(len(offsets)):
+            store(sums, (0, code, 0), splat(offsets[code]))
+            store(sums, (1, code, 0), splat(offsets[code]))
+        for batch in range(0, len(phases), _WAVES_AT_ONCE):
+            size = min(_WAVES_AT_ONCE, len(phases) - batch)
+            for step in range(size):
+                wave = batch + step
+                one = two = splat(phases[wave])
+                for term in range(TERMS):
+                    one += load(columns, (0, features[wave, term], 0)) * frequencies[wave, term]
+                    two += load(columns, (1, features[wave, term], 0)) * frequencies[wave, term]
+                store(made, (step, 0, 0), sin_turns(one))
+                store(made, (step, 1, 0), sin_turns(two))
+            for code in range(0, len(by_class), _CLASSES_AT_ONCE):  # a to d are classes, and 1 and 2 the vectors
+                a1 = a2 = b1 = b2 = c1 = c2 = d1 = d2 = splat(0)
+                for step in range(size):
+                    wave = batch + step
+                    one, two = load(made, (step, 0, 0)), load(made, (step, 1, 0))
+                    a, b = by_class[code, wave], by_class[code + 1, wave]
+                    c, d = by_class[code + 2, wave], by_class[code + 3, wave]
+                    a1, b1, c1, d1 = a1 + one * a, b1 + one * b, c1 + one * c, d1 + one * d
+                    a2, b2, c2, d2 = a2 + two * a, b2 + two * b, c2 + two * c, d2 + two * d
+                for place, added in enumerate((a1, b1, c1, d1, a2, b2, c2, d2)):
+                    at = place // 4, code + place % 4, 0
+                    store(sums, at, load(sums, at) + added)
+        for half in range(2):
+            for part in range(0, len(offsets), WIDTH):
+                transpose(sums, (half, part, 0))
+                for lane in range(min(WIDTH, last - start - half * WIDTH)):
+                    store(out, (start + half * WIDTH + lane, part), load(sums, (half, part + lane, 0)))

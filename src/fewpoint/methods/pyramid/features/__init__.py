@@ -1,0 +1,1 @@
+"""The feature extractor of the default method. `extractor.py` reads as its steps."""

@@ -1,0 +1,91 @@
+"""Fitting on, and predicting for, whole clouds in memory. `Segmenter` and the labeller both come through here."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fewpoint._utils.cache import Cache
+from fewpoint.cloud import UNLABELLED, Cloud
+from fewpoint.errors import InputError, warn
+from fewpoint.io import coordinates
+from fewpoint.methods.pyramid.classifier import active_learning
+from fewpoint.methods.registry import Recipe
+from fewpoint.model.conditions import Conditions, check_not_in_degrees
+from fewpoint.model.fitting import Census, Example, fit_model
+from fewpoint.model.model import Model
+from fewpoint.model.prediction import Detail, Prediction
+from fewpoint.spatial.attributes import varying
+from fewpoint.spatial.fingerprint import fingerprint
+from fewpoint.spatial.scan import ScanInMemory, excerpts, working_cloud
+from fewpoint.spatial.tiles import TILE_POINTS
+
+
+def feature_cache(whole_points: int) -> Cache:
+    """Room for the features of that many points, and for the smaller things that are kept with them."""
+    return Cache(whole_points + whole_points // 8 + 100)
+
+
+def fit(
+    recipe: Recipe, clouds: Sequence[Cloud], labels: Sequence[np.ndarray], whole_points: int, cache: Cache
+) -> Model:
+    """Learn from clouds and their codes, which are negative for unlabelled points."""
+    method = recipe.build()
+    examples: list[Example] = []
+    units = None
+    for cloud, codes in zip(clouds, labels, strict=True):
+        units = units if examples else coordinates.units_of(cloud.crs_info)
+        working, placed = working_cloud(cloud, method.extractor.attributes, recipe.up, units)
+        if cloud.crs_info is None:
+            check_not_in_degrees(working)
+        if len(working):
+            examples.append(Example(working, codes if placed.all() else codes[placed]))
+    if not examples:
+        raise InputError("the examples hold no points")
+    given = [example.labels[example.labels >= 0] for example in examples if example.labels is not None]
+    classes, counts = np.unique(np.concatenate(given), return_counts=True)
+    return fit_model(recipe, method, examples, Census(classes, counts, units), whole_points, cache)
+
+
+def predict(model: Model, cloud: Cloud, whole_points: int, detail: Detail) -> tuple[np.ndarray, Prediction]:
+    """Each point's code, which is -1 for a stray and for a point with no position, and the whole prediction."""
+    placed, scan, state = _open(model, cloud, whole_points)
+    if scan is None or state is None:
+        prediction = model.blank_prediction(len(cloud), detail)
+    else:
+        prediction = model.predict_scan(scan, state, min(whole_points, TILE_POINTS), detail)
+        if not placed.all():
+            of_placed, prediction = prediction, model.blank_prediction(len(cloud), detail)
+            prediction.put(placed, of_placed)
+    codes = model.classes.astype(np.int64).take(prediction.best)
+    codes[~placed | (prediction.noise > 0)] = UNLABELLED
+    return codes, prediction
+
+
+def suggest(model: Model, cloud: Cloud, whole_points: int, count: int) -> np.ndarray:
+    """The indices of the points around which new labels would teach the most, best first."""
+    classifier = model.adviser("suggest")
+    placed, scan, state = _open(model, cloud, whole_points)
+    if count < 1 or scan is None or state is None:
+        return np.empty(0, np.int64)
+    indices = np.flatnonzero(placed)
+    pool = active_learning.Pool(classifier)
+    for tile, excerpt in model.tiles_of(scan, state, excerpts(scan, min(whole_points, TILE_POINTS))):
+        features, strays, context = model.extract(tile, excerpt.in_core)
+        if features is not None:
+            real = strays[excerpt.in_core] == 0
+            pool.add(features, features.row_of_point[excerpt.in_core][real], indices[excerpt.points][real])
+    return pool.pick(context, count)
+
+
+def _open(model: Model, cloud: Cloud, whole_points: int) -> tuple[np.ndarray, ScanInMemory | None, Conditions | None]:
+    """Which points have a position and, if any has, their scan and how it differs from the examples."""
+    working, placed = working_cloud(cloud, model.attributes, model.recipe.up, model.units)
+    if not len(working):
+        return placed, None, None
+    known_by = fingerprint(working, varying(working, model.attributes))
+    overview = model.overview(working, known_by)
+    model.check_unit(overview, cloud.crs_info)
+    state = model.conditions(overview, known_by)
+    for note in state.notes():
+        warn(f"a scan {note}")
+    return placed, ScanInMemory(working, overview, whole_points, fingerprint=known_by), state

@@ -1,0 +1,1 @@
+"""Jobs on files: learning from examples, labelling scans, and reporting on them."""

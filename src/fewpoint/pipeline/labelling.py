@@ -1,0 +1,285 @@
+"""Filling in the classes of any number of scans of any size, in bounded memory."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fewpoint._utils import progress
+from fewpoint.cloud import Cloud
+from fewpoint.errors import FewpointError, FileError, InputError, blaming, warn
+from fewpoint.io import files, formats
+from fewpoint.labels import policy
+from fewpoint.labels.legend import Legend
+from fewpoint.model.conditions import Conditions
+from fewpoint.pipeline import decompression_cache, groups, jobs, store, workers
+from fewpoint.pipeline.jobs import Job, Options, TileJob, WriteJob
+from fewpoint.pipeline.output import CONFIDENCE
+from fewpoint.pipeline.scratch import Receipt, ScanFile, Scratch, hash_of, stamp_of
+from fewpoint.spatial import tiles
+from fewpoint.spatial.lattice import Lattice
+from fewpoint.spatial.roofs import LowestSurface, find_roofs
+from fewpoint.spatial.voxels import SQUARE
+
+UNSUITED = 0.5  # the unfamiliar share of a scan from which the model is said not to suit it
+
+_PEEK_POINTS = 50_000
+_NEAR_MERIDIANS = 2  # degrees within which neighbours share one projection
+_GAPS_A_SQUARE = 32  # footprints touch if they come within this part of a square
+
+
+class _Plan(NamedTuple):
+    tiles: list[TileJob]
+    writes: dict[int, WriteJob]
+
+
+def plan_outputs(scans: Sequence[Path], out: Path, several: bool) -> list[Path]:
+    """Where each scan goes. With several scans, or if it is one already, `out` is a folder."""
+    if not several and not out.is_dir() and out.suffix:
+        return [out]
+    if not out.is_dir() and (out.exists() or out.suffix.lower() in formats.WRITABLE):
+        raise FileError(out, "with several scans the output must be a folder")
+    outputs = [out / (scan.name if scan.suffix.lower() in formats.WRITABLE else f"{scan.stem}.laz") for scan in scans]
+    taken: dict[str, Path] = {}
+    for scan, output in zip(scans, outputs, strict=True):
+        if (rival := taken.setdefault(output.name.casefold(), scan)) != scan:
+            raise FileError(scan, f"its output would have the same name as that of {rival}")
+    return outputs
+
+
+class Survey:
+    """Scans and their outputs. The checks find what they can before any long work, and `label` does the work.
+
+    Among several scans, one that fails goes to `failed` and the rest are finished. Scans go by their numbers.
+    """
+
+    def __init__(self, paths: Sequence[Path], outputs: Sequence[Path], options: Options, overwrite: bool) -> None:
+        if options.context not in groups.CHOICES:
+            raise InputError(f"--context is one of {', '.join(groups.CHOICES)}, not {options.context!r}")
+        self.paths = paths
+        self.outputs = outputs
+        self.options = options
+        self.overwrite = overwrite
+        self.scratch = Scratch(outputs)
+        self.failed: list[FewpointError] = []
+        self._scans: dict[int, ScanFile] = {}
+        self._receipts: dict[int, Receipt] = {}  # of the outputs that this same job wrote before it was cut off
+        self._room_needed = 0
+
+    def check_outputs(self) -> None:
+        """An output that an unfinished job wrote is no obstacle yet: that job may be this one."""
+        for path, output in zip(self.paths, self.outputs, strict=True):
+            if not self.overwrite and files.is_same_file(output, path):
+                raise FileError(output, "this is the scan itself: choose another output, or --overwrite to replace it")
+            files.check_writable(output, self.overwrite or self.scratch.receipt(output) is not None)
+
+    def check_scans(self, classes: Sequence[int], names: dict[int, str], model_file: Path | None = None) -> None:
+        """Look at the start of each scan. Given the model, those that it has labelled in place need no look."""
+        meridians: list[float] = []
+        for number, path in enumerate(self.paths):
+            receipt = self.scratch.replaced(path)
+            try:
+                if receipt and model_file and receipt.settings == self._settings(model_file):
+                    scan = receipt.scan
+                else:
+                    scan = self._peek(path, self.outputs[number], Legend(names, classes), classes, meridians)
+            except FileError as error:
+                self._fail(error)
+                continue
+            self._scans[number] = scan
+            if scan.meridian is not None and scan.meridian not in meridians:
+                meridians.append(scan.meridian)
+
+    def label(
+        self, model_file: Path, device: str = "cpu", scheduler: str | None = None, tile_points: int = tiles.TILE_POINTS
+    ) -> list[dict[str, Any]]:
+        """Returns a report for each scan that was written."""
+        job = Job(model_file, device, self.options)
+        self._lattice = job.model.lattice
+        self._find_receipts(model_file)
+        with workers.runner(scheduler, self.scratch.folder) as run:
+            stored = self._spill(run, job)
+            plan = self._plan(job, stored, tile_points)
+            with progress.task("Labelling", len(plan.tiles)) as advance:
+                for _, error in run(jobs.label_tile, [(job, each) for each in plan.tiles]):
+                    if error is not None:
+                        raise error
+                    advance(1)
+            reports = self._each(run, "Writing", jobs.write_scan, {n: (job, each) for n, each in plan.writes.items()})
+        self.scratch.is_unfinished = len(reports) < len(plan.writes) or (bool(self.failed) and self._is_resumed)
+        reports |= {number: self._receipts[number].report for number in stored.keys() - plan.writes.keys()}
+        self._written = {number: stored[number] for number in sorted(reports)}
+        return [self._finish_report(number, reports[number], stored[number].conditions) for number in sorted(reports)]
+
+    def outputs_in_one_place(self) -> list[Path]:
+        """After `label`: the outputs that lie beside the first, and can share a picture."""
+        return [self.outputs[number] for number in min(self._groups(self._written, "auto"), default=[])]
+
+    def _settings(self, model_file: Path) -> str:
+        return hash_of(model_file.name, self.options)
+
+    def _peek(
+        self, path: Path, output: Path, legend: Legend, classes: Sequence[int], meridians: Sequence[float]
+    ) -> ScanFile:
+        """Read only as far as the first point to fill, and rehearse writing it."""
+        stamp = stamp_of(path)
+        n_points = 0
+        for cloud in formats.chunks(path, _PEEK_POINTS):
+            n_points += len(cloud)
+            with blaming(path):
+                stored = policy.stored_labels(cloud, self.options.field, legend)
+            fill = policy.is_usable(cloud) & self.options.to_fill(cloud, stored, classes)
+            if fill.any():
+                self._rehearse(output, cloud.select(np.full(len(classes), fill.argmax())), classes)
+                self._room_needed += decompression_cache.room_for(path, cloud)
+                return _scan_file(path, output, stamp, jobs.coordinates_stated(cloud, self.options.unit), meridians)
+        if not n_points:
+            raise FileError(path, "the file holds no points")
+        raise FileError(path, "every point has a class already, so there is nothing to fill; --relabel replaces them")
+
+    def _rehearse(self, output: Path, sample: Cloud, classes: Sequence[int]) -> None:
+        sample = sample.with_labels(classes, self.options.field)
+        if self.options.confidence:
+            sample = sample.with_field(CONFIDENCE, np.full(len(sample), 0.5, np.float32))
+        formats.rehearse(output, sample)
+
+    def _find_receipts(self, model_file: Path) -> None:
+        for number, scan in self._scans.items():
+            receipt = self.scratch.receipt(Path(scan.output))
+            if receipt is not None and receipt.settings == self._settings(model_file):
+                self._receipts[number] = receipt
+            files.check_writable(self.outputs[number], self.overwrite or number in self._receipts)
+
+    def _spill(self, run: workers.Runner, job: Job) -> dict[int, store.Stored]:
+        folders = {
+            number: self.scratch.folder / f"scan-{hash_of(job.model_file.name, scan, self.options.unit)}"
+            for number, scan in self._scans.items()
+        }
+        self._is_resumed = any((folder / "done").exists() for folder in folders.values())
+        if self._is_resumed:
+            warn("resuming an unfinished run")
+        keep = decompression_cache.can_keep(self.scratch.folder, self._room_needed)
+        spills = {number: (job, self._scans[number], folder, keep) for number, folder in folders.items()}
+        stored = self._each(run, "Reading", jobs.spill_scan, spills)
+        for number, scan in stored.items():
+            for note in scan.conditions.notes():
+                warn(f"{self.paths[number]} {note}")
+        return stored
+
+    def _groups(self, stored: dict[int, store.Stored], context: str) -> list[list[int]]:
+        numbers = list(stored)
+        if context == "none" or not numbers:
+            return [[number] for number in numbers]
+        if context == "all":
+            by_attributes: dict[tuple[str, ...], list[int]] = {}
+            for number, scan in stored.items():
+                by_attributes.setdefault(scan.conditions.attributes, []).append(number)
+            return list(by_attributes.values())
+        kinds = [(scan.conditions.attributes, self._scans[number].system) for number, scan in stored.items()]
+        footprints = [scan.footprint for scan in stored.values()]
+        found = groups.group_scans(footprints, kinds, self._lattice.step / _GAPS_A_SQUARE)
+        return [[numbers[each] for each in group] for group in found]
+
+    def _plan(self, job: Job, stored: dict[int, store.Stored], tile_points: int) -> _Plan:
+        plan = _Plan([], {})
+        settings = self._settings(job.model_file)
+        for members in self._groups(stored, self.options.context):
+            scans = [stored[number] for number in members]
+            key = hash_of([scan.folder.name for scan in scans], tile_points, self.options.confidence)
+            folder = self.scratch.folder / f"tiles-{key}"
+            unwritten = {number for number in members if not self._is_written(number, folder)}
+            if not unwritten:
+                continue
+            with blaming(folder):
+                folder.mkdir(exist_ok=True)
+            tile_jobs, places = _plan_tiles(scans, self._lattice, tile_points, folder)
+            plan.tiles.extend(tile_jobs)
+            for number, own_places in zip(members, places, strict=True):
+                if number in unwritten:
+                    receipt_file = self.scratch.receipt_file(self.outputs[number])
+                    overwrite = self.overwrite or number in self._receipts
+                    scan = self._scans[number]
+                    write = WriteJob(scan, stored[number], folder, own_places, receipt_file, settings, overwrite)
+                    plan.writes[number] = write
+        return plan._replace(writes=dict(sorted(plan.writes.items())))
+
+    def _is_written(self, number: int, tiles_folder: Path) -> bool:
+        """A scan that was labelled in place is done even if its neighbours have changed, since its original is gone."""
+        receipt = self._receipts.get(number)
+        if receipt is None:
+            return False
+        return receipt.tiles == tiles_folder.name or files.is_same_file(self.paths[number], self.outputs[number])
+
+    def _finish_report(self, number: int, report: dict[str, Any], conditions: Conditions) -> dict[str, Any]:
+        unfamiliar = report["unfamiliar"]
+        suits = None if unfamiliar is None else unfamiliar < UNSUITED
+        if suits is False:
+            warn(
+                f"the model does not suit {self.paths[number]}: {unfamiliar:.0%} of it is unlike the examples, "
+                "so its labels are guesses; label a few spots in it"
+            )
+        names = {"scan": str(self.paths[number]), "output": str(self.outputs[number])}
+        return names | report | {"suits": suits, "matched": conditions.matched, "not_used": conditions.dropped}
+
+    def _each(
+        self, run: workers.Runner, title: str, function: Callable[..., Any], work: dict[int, tuple[Any, ...]]
+    ) -> dict[int, Any]:
+        """Run a job for each of some scans, and return the results of those that did not fail."""
+        numbers = list(work)
+        results = {}
+        # A single scan reports its own progress, chunk by chunk.
+        with progress.task(title, len(work)) if len(work) > 1 else progress.nothing() as advance:
+            for position, result in run(function, list(work.values())):
+                if isinstance(result, FewpointError):
+                    self._fail(result)
+                else:
+                    results[numbers[position]] = result
+                advance(1)
+        return dict(sorted(results.items()))
+
+    def _fail(self, error: FewpointError) -> None:
+        if len(self.paths) == 1:
+            raise error
+        self.failed.append(error)
+
+
+def _scan_file(path: Path, output: Path, stamp: Any, start: Cloud, meridians: Sequence[float]) -> ScanFile:
+    meridian = jobs.meridian_for(start)
+    if meridian is not None:
+        meridian = next((each for each in meridians if abs(each - meridian) <= _NEAR_MERIDIANS), meridian)
+    system = start.crs_info and repr((start.crs_info.name, round(start.crs_info.across, 9), meridian))
+    return ScanFile(str(path.absolute()), str(output.absolute()), stamp, meridian, system)
+
+
+def _plan_tiles(
+    scans: Sequence[store.Stored], lattice: Lattice, tile_points: int, folder: Path
+) -> tuple[list[TileJob], list[np.ndarray]]:
+    """A group's tiles; and for each of its scans, the `places` of a WriteJob."""
+    conditions = _conditions_of_group([scan.conditions for scan in scans])
+    roofs = find_roofs(LowestSurface.merge([scan.surface() for scan in scans]), lattice.step / SQUARE)
+    by_scan = [scan.runs() for scan in scans]
+    n_runs = [len(runs) for runs in by_scan]
+    runs = np.concatenate(by_scan)
+    scan_of_run = np.repeat(np.arange(len(scans)), n_runs)
+    squares, counts = store.squares_of(runs)
+    places = np.zeros((len(runs), 2), np.int64)
+    tile_jobs = []
+    for number, core in enumerate(tiles.plan_cores(squares, counts, lattice.halo, counts > 0, tile_points)):
+        in_core = core.holds(runs)
+        sizes = runs[in_core, store.COUNT]
+        places[in_core] = np.c_[np.full(len(sizes), number), np.cumsum(sizes) - sizes]
+        whole_tile = core.grown(lattice.halo)
+        near = np.flatnonzero(whole_tile.holds(runs))
+        parts = [store.Part(scans[n], runs[near[scan_of_run[near] == n]]) for n in np.unique(scan_of_run[near])]
+        tile_jobs.append(TileJob(parts, core, conditions, roofs and roofs.within(whole_tile), folder / f"{number}.npy"))
+    return tile_jobs, np.split(places, np.cumsum(n_runs)[:-1])
+
+
+def _conditions_of_group(scans: Sequence[Conditions]) -> Conditions:
+    """The spacing is that of the scan that holds the middle point, when they are ordered by spacing."""
+    by_spacing = sorted(scans, key=lambda scan: scan.spacing.even)
+    rising = np.cumsum([scan.n_points for scan in by_spacing])
+    middle = by_spacing[np.searchsorted(rising, rising[-1] / 2)]
+    return dataclasses.replace(middle, white=max(scan.white for scan in scans), n_points=int(rising[-1]), curves={})

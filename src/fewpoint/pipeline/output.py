@@ -1,0 +1,60 @@
+"""The one way in which a result is put into a scan's points, for `segment` and for the labeller."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fewpoint.cloud import LABELS, UNLABELLED, Cloud, spelling
+from fewpoint.io import formats
+from fewpoint.labels import policy
+from fewpoint.labels.classes import HIGH_NOISE, LOW_NOISE
+from fewpoint.labels.legend import Legend
+
+CONFIDENCE = "confidence"
+
+_FIRST_FORMAT_WITH_HIGH_NOISE = 6
+
+
+class Result(NamedTuple):
+    """What is to change in some points."""
+
+    points: np.ndarray  # a mask
+    codes: np.ndarray  # for each of those points, or -1 for no class
+    noise: np.ndarray | None = None  # for each of them: 0, or the ASPRS class of a stray
+
+
+class Destination(NamedTuple):
+    scan: Path
+    output: Path
+    field: str
+    legend: Legend
+
+    def with_result(self, cloud: Cloud, stored: np.ndarray, blank: set[int], result: Result) -> Cloud:
+        """The cloud with the result in its label field. `stored` is what that holds now, and `blank` means no class."""
+        codes = result.codes
+        if result.noise is not None and result.noise.any():
+            before = stored[result.points]
+            no_class = np.where(policy.has_class(before, blank), UNLABELLED, before)
+            codes = np.where(result.noise, self._noise_codes(cloud, result.noise) if self._is_las else no_class, codes)
+        labels = stored.copy()
+        labels[result.points] = codes
+        return cloud.with_field(self.field, self._as_stored(cloud, labels, result.points))
+
+    @property
+    def _is_las(self) -> bool:
+        """Whether the labels become a LAS file's classification, which has classes for noise."""
+        return formats.is_las(self.output) and spelling(self.field) == LABELS
+
+    def _noise_codes(self, cloud: Cloud, noise: np.ndarray) -> np.ndarray:
+        is_old = policy.is_las(cloud) and cloud.source.envelope.header.point_format.id < _FIRST_FORMAT_WITH_HIGH_NOISE
+        return np.where(noise == HIGH_NOISE, LOW_NOISE, noise) if is_old else noise
+
+    def _as_stored(self, cloud: Cloud, labels: np.ndarray, changed: np.ndarray) -> np.ndarray:
+        """Text that had names, or no labels at all, gets names. All else gets codes."""
+        if not (formats.is_text(self.scan) and formats.is_text(self.output)):
+            return labels
+        if self.field in cloud and cloud[self.field].dtype == object:
+            return np.where(changed, self.legend.decode(labels), cloud[self.field])
+        had_none = self.field not in cloud or np.isnan(cloud[self.field]).all()
+        return self.legend.decode(labels) if had_none and self.legend.names else labels

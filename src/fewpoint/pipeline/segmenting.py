@@ -1,0 +1,100 @@
+"""The main job from end to end: check, learn or load a model, and label the scans."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fewpoint.errors import FewpointError, FileError, blaming, warn
+from fewpoint.labels.policy import LabelPolicy
+from fewpoint.methods.registry import Recipe
+from fewpoint.model import storage
+from fewpoint.model.model import Model
+from fewpoint.pipeline.jobs import Options
+from fewpoint.pipeline.labelling import Survey
+from fewpoint.pipeline.learning import Examples, Sources
+from fewpoint.pipeline.scratch import hash_of
+from fewpoint.spatial.tiles import TILE_POINTS
+
+
+class Lesson(NamedTuple):
+    """A model that is yet to be learned."""
+
+    recipe: Recipe
+    sources: Sources
+
+
+class Outcome(NamedTuple):
+    model: Model
+    reports: list[dict[str, Any]]  # one for each scan that was written
+    failed: list[FewpointError]
+    outputs_in_one_place: Callable[[], list[Path]]
+
+
+def segment_files(
+    paths: Sequence[Path],
+    outputs: Sequence[Path],
+    teacher: Model | Lesson,
+    options: Options,
+    *,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    tile_points: int = TILE_POINTS,
+    announce: Callable[[Model], None] = lambda model: None,
+) -> Outcome:
+    """Label each scan into its output. `announce` is given the model before the long work starts."""
+    if isinstance(teacher, Model) and options.policy.stated is None:
+        options = dataclasses.replace(options, policy=LabelPolicy(teacher.unlabelled_codes))
+    survey = Survey(paths, outputs, options, overwrite)
+    survey.check_outputs()
+    with survey.scratch.claimed():
+        model, model_file = _take_up(teacher, survey) if isinstance(teacher, Model) else _learn(teacher, survey)
+        announce(model)
+        reports = survey.label(model_file, model.recipe.device, scheduler, tile_points)
+    return Outcome(model, reports, survey.failed, survey.outputs_in_one_place)
+
+
+@contextmanager
+def output_folder(folder: Path) -> Iterator[None]:
+    """Make a folder, and remove it again if nothing came to be in it."""
+    is_new = not folder.exists()
+    if is_new:
+        with blaming(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def note_left_alone(examples: Examples) -> None:
+    if count := examples.n_left_alone:
+        warn(f"{count:,} labelled points teach nothing, being withheld, LAS noise (7 and 18) or without a position")
+
+
+def _take_up(model: Model, survey: Survey, model_file: Path | None = None) -> tuple[Model, Path]:
+    model_file = model_file or survey.scratch.model_file(storage.dumps(model))
+    survey.check_scans(model.classes.tolist(), model.class_names, model_file)
+    return model, model_file
+
+
+def _learn(lesson: Lesson, survey: Survey) -> tuple[Model, Path]:
+    """A job that is resumed does not learn again, since it may have replaced its examples by its results."""
+    scratch = survey.scratch
+    request = hash_of(lesson, Path.cwd())
+    if (model_file := scratch.recall_model(request)) is not None:
+        return _take_up(storage.load(model_file, lesson.recipe.device), survey, model_file)
+    for path in lesson.sources.examples:
+        if scratch.replaced(path):
+            raise FileError(path, "an unfinished run has labelled this example in place: repeat that run's command")
+    examples = Examples(*lesson)
+    survey.check_scans(examples.classes.tolist(), examples.names)
+    model = examples.fit(scratch.folder)
+    note_left_alone(examples)
+    model_file = scratch.model_file(storage.dumps(model))
+    weights = [Path(lesson.recipe.weights)] if lesson.recipe.weights else []
+    scratch.remember_model(request, [*examples.paths, *weights], model_file)
+    return model, model_file

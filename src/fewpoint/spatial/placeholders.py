@@ -1,0 +1,76 @@
+"""Placeholder positions, which scanners and converters give to a return that they missed."""
+
+import numpy as np
+
+from fewpoint._utils import parallel
+from fewpoint.cloud import Cloud
+from fewpoint.ops.simd import inline, kernel
+
+_NO_DATA = (-999, -9999, -99999, -999999, -9999999, 9999, 99999, 999999, 9999999)
+_INTEGER_LIMITS = (-(2**15), 2**15 - 1, 2**16 - 1, -(2**31), 1 - 2**31, 2**31 - 1, 2**31, 2**32 - 1, 2**32)
+_HUGE = 1e18  # from here on lie the limits of floats and of 64-bit integers
+_ROUNDING = 0.006  # a LAS file in centimetres cannot store a placeholder more closely
+_EXACT = 1e-6
+_MOST_REAL_COPIES = 8  # a mesh may repeat a vertex that really lies at the origin
+
+_ORDINARY, _SUSPECT, _EXACT_PLACEHOLDER, _IMPOSSIBLE = range(4)
+
+
+def has_position(cloud: Cloud) -> np.ndarray:
+    """A mask of the points that are really somewhere.
+
+    The others have a coordinate that is not finite, or a placeholder: 0, 0, 0, a "no data" value such as -9999, or
+    the limit of a number type. A real point can have such a value by chance, so one that lies among the rest is kept.
+    """
+    special = np.array([*_NO_DATA, *_INTEGER_LIMITS], np.float64)
+    limits = getattr(cloud.source, "position_limits", np.full((2, 3), np.nan))
+    kinds = np.empty(len(cloud), np.uint8)
+    parallel.by_span(lambda span: _classify(cloud.xyz[span], special, limits, kinds[span]), len(cloud))
+    placed = kinds == _ORDINARY
+    if placed.all():
+        return placed
+    suspects = np.flatnonzero(~placed & (kinds != _IMPOSSIBLE))
+    real = _lie_among(cloud.xyz[suspects], cloud.xyz[placed])
+    exact = kinds[suspects] == _EXACT_PLACEHOLDER
+    if exact.sum() > _MOST_REAL_COPIES:
+        real &= ~exact
+    placed[suspects] = real
+    return placed
+
+
+def _lie_among(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which points are no farther from the others' box than it is wide."""
+    if not len(others):
+        return np.ones(len(points), bool)
+    low = np.array([axis.min() for axis in others.T])
+    high = np.array([axis.max() for axis in others.T])
+    margin = max((high - low).max(), 1)
+    return ((points >= low - margin) & (points <= high + margin)).all(axis=1)
+
+
+@inline
+def _is_one_of(value: float, choices: np.ndarray) -> bool:
+    found = False
+    for place in range(len(choices)):
+        found |= value == choices[place]
+    return found
+
+
+@kernel
+def _classify(xyz: np.ndarray, special: np.ndarray, limits: np.ndarray, kinds: np.ndarray) -> None:
+    for point in range(len(xyz)):
+        kind = _ORDINARY
+        size = 0.0
+        for axis in range(3):
+            value = xyz[point, axis]
+            size = max(size, abs(value))
+            if not abs(value) < _HUGE or value <= limits[0, axis] or value >= limits[1, axis]:
+                kind = _IMPOSSIBLE
+            elif abs(value - np.rint(value)) <= _ROUNDING and _is_one_of(np.rint(value), special):
+                kind = max(kind, _SUSPECT)
+        if kind == _ORDINARY and size <= _ROUNDING:
+            kind = _SUSPECT
+        x, y, z = xyz[point, 0], xyz[point, 1], xyz[point, 2]
+        if kind == _SUSPECT and abs(x - np.rint(x)) + abs(y - x) + abs(z - x) < _EXACT:
+            kind = _EXACT_PLACEHOLDER
+        kinds[point] = kind
