@@ -94,7 +94,7 @@ def tree(seed):
 
 
 def static_scanner(step):
-    """Rays every `step` degrees from one station, among houses, cars, posts and trees. Returns positions and classes."""
+    """Rays every `step` degrees from one station, among houses, cars, posts and trees."""
     rng = np.random.default_rng(0)
     turn, tilt = (each.ravel() for each in np.radians(np.mgrid[0:360:step, -60:40:step]))
     rays = np.c_[np.cos(tilt) * np.cos(turn), np.cos(tilt) * np.sin(turn), np.sin(tilt)] + 1e-9

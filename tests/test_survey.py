@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import shutil
 import socket
 import subprocess
@@ -20,13 +19,13 @@ import pytest
 from conftest import require
 
 import fewpoint
-from fewpoint import Cloud, FewpointWarning, Segmenter, demo
+from fewpoint import Cloud, Segmenter, demo
 from fewpoint._utils import parallel
 from fewpoint.io import formats
 from fewpoint.labels.legend import Legend
 from fewpoint.methods.registry import Recipe
 from fewpoint.model import storage
-from fewpoint.pipeline import groups, jobs
+from fewpoint.pipeline import groups
 from fewpoint.pipeline.jobs import Options
 from fewpoint.pipeline.learning import Examples, Sources
 from fewpoint.pipeline.segmenting import segment_files

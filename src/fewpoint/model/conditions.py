@@ -16,8 +16,8 @@ _FEWEST_POINTS = 1000  # a smaller scan is too little to judge by
 _OTHER_UNIT = 30  # times the examples' spacing. Centimetres are 100 times metres, and densities differ too.
 _ALIKE_SPACING = 0.38  # octaves
 _MOST_SPARSENESS = 3
-_SHIFT_THAT_REMAINS = 0.2  # in half of the strata, after an attribute was matched to the examples'
-_LIKENESS_IF_MATCHED, _LIKENESS_IF_DROPPED = 0.9, 0.8
+# A match has failed if that quantile of the strata still shows that shift. Colour can go wrong in more ways.
+_MATCHED, _COLOUR_MATCHED = (0.5, 0.2), (0.75, 0.15)
 _STATE_THE_UNIT = "state the unit with {} m, cm, mm, ft or degrees (in Python, Cloud.with_unit)"
 
 
@@ -35,9 +35,9 @@ class Conditions:
     curves: dict[str, Curve] = field(default_factory=dict)
 
     @property
-    def likeness(self) -> float:
-        """What familiarity is multiplied by, since the features no longer show the shifts."""
-        return _LIKENESS_IF_MATCHED ** len(self.matched) * _LIKENESS_IF_DROPPED ** len(self.dropped)
+    def has_other_attributes(self) -> bool:
+        """Whether the scan differs from the examples in a way that its features no longer show."""
+        return bool(self.lacking or self.matched or self.dropped)
 
     def corrected(self, name: str, values: np.ndarray) -> np.ndarray:
         """A field's values as the examples' sensor would have given them."""
@@ -70,7 +70,8 @@ def compare(overview: Overview, attributes: Sequence[str], examples: Sequence[Pr
             if example is None:
                 continue
             repair = profile.matching_curves(scan, example, attribute)
-            if profile.shift(scan.after(repair), example, attribute, quantile=0.5) < _SHIFT_THAT_REMAINS:
+            quantile, limit = _COLOUR_MATCHED if attribute == "colour" else _MATCHED
+            if profile.shift(scan.after(repair), example, attribute, quantile) < limit:
                 matched.append(attribute)
                 curves |= repair
             else:

@@ -153,8 +153,8 @@ class Model:
         what = "features", self.recipe.noise, spared.tobytes()
         return ExtractedTile(self._kept(tile.fingerprint, what, len(tile.cloud), extract_features), strays, context)
 
-    def predict(self, tile: Tile, in_core: np.ndarray | slice, detail: Detail, likeness: float = 1) -> Prediction:
-        """For the points of a tile's core. `likeness` is that of the scan's conditions."""
+    def predict(self, tile: Tile, in_core: np.ndarray | slice, detail: Detail, is_foreign: bool = False) -> Prediction:
+        """For the points of a tile's core. `is_foreign` says that the scan has other attributes than the examples."""
         features, strays, context = self.extract(tile, in_core)
         strays = strays[in_core]
         if features is None:
@@ -168,7 +168,7 @@ class Model:
             familiarity = None
             if by_row.familiarity is not None:
                 rough = detail == Detail.ROUGH_FAMILIARITY
-                familiarity = self.adviser("familiarity").familiarity(batch, context, rough) * np.float32(likeness)
+                familiarity = self.adviser("familiarity").familiarity(batch, context, is_foreign, rough)
             by_row.put(rows, Prediction.from_probabilities(probabilities, familiarity))
             return rows.stop - rows.start
 
@@ -185,11 +185,11 @@ class Model:
         tiles = self.tiles_of(scan, state, excerpts(scan, tile_points))
         if scan.is_whole():
             tile, excerpt = next(tiles)
-            return self.predict(tile, excerpt.in_core, detail, state.likeness)
+            return self.predict(tile, excerpt.in_core, detail, state.has_other_attributes)
         prediction = self.blank_prediction(state.n_points, detail)
         with progress.task("Labelling", state.n_points) as advance:
             for tile, excerpt in tiles:
-                part = self.predict(tile, excerpt.in_core, detail, state.likeness)
+                part = self.predict(tile, excerpt.in_core, detail, state.has_other_attributes)
                 prediction.put(excerpt.points, part)
                 advance(len(part.best))
         return prediction

@@ -16,11 +16,9 @@ from typing import Any
 import numba
 from numba.core import caching, serialize
 
-import fewpoint
-
 _IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_IMPORT_ROOT = Path(fewpoint.__file__).parents[1]
+_IMPORT_ROOT = Path(__file__).parents[2]
 
 _compiled_modules: dict[str, Path] = {}  # the file of each module that defines a kernel or a helper
 

@@ -130,7 +130,7 @@ def label_tile(job: Job, tile_job: TileJob) -> None:
     with parallel.threads():
         excerpt = store.gather(parts, core, conditions.white)
         tile = model.tile(excerpt, conditions, roofs)
-        prediction = model.predict(tile, excerpt.in_core, detail, main_part.scan.conditions.likeness)
+        prediction = model.predict(tile, excerpt.in_core, detail, main_part.scan.conditions.has_other_attributes)
     answers = np.zeros(len(prediction.best), _ANSWER)
     answers["best"] = prediction.best
     answers["noise"] = prediction.noise

@@ -23,7 +23,7 @@ from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.roofs import LowestSurface, find_roofs
 from fewpoint.spatial.voxels import SQUARE
 
-UNSUITED = 0.5  # the unfamiliar share of a scan from which the model is said not to suit it
+UNSUITED = 0.3  # the unfamiliar share of a scan from which the model is said not to suit it
 
 _PEEK_POINTS = 50_000
 _NEAR_MERIDIANS = 2  # degrees within which neighbours share one projection

@@ -24,7 +24,8 @@ _REACH = 128  # even spacings
 _PLAN_NEIGHBOURS = 48
 _TOLERATED = 2  # neighbours that may lie as far out as a stray does, being strays themselves
 _CLUSTER_RADIUS, _CLUSTER_POINTS = 3.0, 12
-_SURFACE_POINTS = 2  # whose own spacing is measured
+# The points of the surface whose own spacing is measured. A stray that lies deep does harm, so more are tried.
+_SURFACE_POINTS, _SURFACE_POINTS_IF_DEEP, _DEEP = 2, 4, 20.0
 
 # How far a stray lies beyond its neighbours in plan, and from the nearest points in any direction.
 _LOW_GAP, _LOW_DISTANCE = 3.0, 3.3
@@ -37,7 +38,7 @@ _WIRE_REACH, _WIRE_SAG = 16.0, 0.2
 _WIRE_POINTS, _WIRE_SLENDERNESS = 2, 0.22
 
 _ROOM = 1 << 14  # for the points that one search finds
-_LEAVES_A_JOB = 2048
+_LEAVES_A_JOB = 512
 _MEASURED_LEAVES = 8  # of a crowded square
 
 
@@ -115,11 +116,13 @@ def _suspects(starts: np.ndarray, axes: np.ndarray, leaf: int, spacing: np.float
     return suspects
 
 
-@kernel
+@inline
 def _judge(
     tree: Tree, centre: tuple, least_spacing: float, reach: float, stack: np.ndarray, plan: np.ndarray, ball: np.ndarray
 ) -> int:
     """0, LOW or HIGH for one point. `plan` and `ball` are room for offsets from it, and their squared lengths."""
+    if _is_attached(tree, centre, least_spacing, stack, ball):
+        return 0
     count, radius = _plan_neighbours(tree, centre, least_spacing, reach, stack, plan)
     if count <= _TOLERATED + 1:
         return LOW
@@ -150,6 +153,14 @@ def _judge(
     is_alone = n_members == 1 and _count_within(ball, count, alone_within) <= _TOLERATED
     is_flock = is_cluster and n_members > _WIRE_POINTS and not _is_level(ball, count, spacing)
     return HIGH if (is_alone or is_flock) and not _hangs_in_line(ball, count, spacing) else 0
+
+
+@inline
+def _is_attached(tree: Tree, centre: tuple, spacing: float, stack: np.ndarray, ball: np.ndarray) -> bool:
+    """Whether a point has the company that the curve hid, where it jumps. This settles most suspects."""
+    count = points_within(tree, centre, (_CLUSTER_RADIUS + 1.5) * spacing, 1, stack, ball)
+    n_members = _count_within(ball, count, _CLUSTER_RADIUS * spacing)
+    return n_members > _TOLERATED + 1 and (n_members > _CLUSTER_POINTS or count > n_members + 1)
 
 
 @inline
@@ -248,7 +259,7 @@ def _surface_spacing(
     """
     least = reach / _CONTRAST
     beyond = (_CLUSTER_RADIUS * spacing) ** 2
-    for _ in range(_SURFACE_POINTS):
+    for _ in range(_SURFACE_POINTS if abs(height) < _DEEP * spacing else _SURFACE_POINTS_IF_DEEP):
         nearest = -1
         for point in range(count):
             on_surface = plan[2, point] / height > 0.999

@@ -21,8 +21,10 @@ COLUMNS_A_SQUARE = 16
 _KEPT = 3  # lowest heights of a column. The last of them is its floor, so two strays do no harm.
 _SAMPLE_BITS = 3  # one point in eight is looked at, so that few columns have more strays than that
 _LOWEST_WALL = 6
+_SMOOTH_STEPS = _LOWEST_WALL, 1.5  # the second parts a flat roof from annexes that lead down to the ground
 _WALL_SHARPNESS = 4  # a wall drops this many times as far as the steps before and after it; a slope does not
 _LEAST_WALL_SHARE = 0.45  # of a roof's outline. One in the corner of a scan has only half an outline.
+_ABUTTING_WEIGHT = 0.5  # in that outline, of an edge where something taller stands
 _AREAS = 6, (4096 // COLUMN) ** 2  # in columns
 _DIRECTIONS = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
 
@@ -72,27 +74,31 @@ def find_roofs(surface: LowestSurface, voxel: float) -> Roofs | None:
     beside = np.stack([_look_up(surface.codes, codes_of(places + step)) for step in _DIRECTIONS], axis=1)
     floors = _floors(surface.heights, beside) / voxel
     drops = floors[:, None] - np.append(floors, np.nan)[beside]  # NaN where the scan ends
-
-    smooth = np.abs(drops) < _LOWEST_WALL
-    region = np.arange(len(floors), dtype=np.int32)
-    _join_regions(beside, smooth, region)
-    outline = np.append(region, -1)[beside] != region[:, None]
-    walls = outline & _are_walls(drops, beside)
-
-    areas = np.bincount(region)
-    walled = np.bincount(region, walls.sum(axis=1)) >= _LEAST_WALL_SHARE * np.bincount(region, outline.sum(axis=1))
-    is_roof = walled & (areas >= _AREAS[0]) & (areas <= _AREAS[1])
-    covered = np.flatnonzero(is_roof[region])
-    if not len(covered):
+    walls = _are_walls(drops, beside)
+    roofs = [roof for step in _SMOOTH_STEPS for roof in _walled_regions(beside, drops, walls, step)]
+    if not roofs:
         return None
 
     ground = floors.copy()
-    by_region = covered[np.argsort(region[covered], kind="stable")]
-    roofs = np.split(by_region, np.flatnonzero(np.diff(region[by_region])) + 1)
     for roof in sorted(roofs, key=lambda roof: floors[roof].mean()):  # a roof may stand on a lower one
         feet = beside[roof][walls[roof]]
-        ground[roof] = _plane_through(places[feet], ground[feet], places[roof])
+        ground[roof] = np.minimum(ground[roof], _plane_through(places[feet], ground[feet], places[roof]))
+    covered = np.flatnonzero(ground < floors)
     return Roofs(surface.codes[covered], ground[covered] * voxel)
+
+
+def _walled_regions(beside: np.ndarray, drops: np.ndarray, walls: np.ndarray, step: float) -> list[np.ndarray]:
+    """The columns of each region that has no step this high inside, and enough walls around it."""
+    region = np.arange(len(beside), dtype=np.int32)
+    _join_regions(beside, np.abs(drops) < step, region)
+    outline = np.append(region, -1)[beside] != region[:, None]
+    wall_lengths = np.bincount(region, (outline & walls).sum(axis=1))
+    lengths = np.bincount(region, (outline * np.where(drops < 0, _ABUTTING_WEIGHT, 1)).sum(axis=1))
+    areas = np.bincount(region)
+    is_roof = (wall_lengths >= _LEAST_WALL_SHARE * lengths) & (areas >= _AREAS[0]) & (areas <= _AREAS[1])
+    covered = np.flatnonzero(is_roof[region])
+    covered = covered[np.argsort(region[covered], kind="stable")]
+    return np.split(covered, np.flatnonzero(np.diff(region[covered])) + 1) if len(covered) else []
 
 
 def _look_up(codes: np.ndarray, wanted: np.ndarray) -> np.ndarray:

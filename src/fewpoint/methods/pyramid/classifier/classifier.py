@@ -44,12 +44,12 @@ class RidgeClassifier:
         scores = score_batch(batch, self.scaling, *regression)
         return smooth_probabilities(scores, batch.graph, self.config.smoothing)[:, : len(regression.bias)]
 
-    def familiarity(self, batch: PyramidBatch, context: Context, rough: bool) -> np.ndarray:
+    def familiarity(self, batch: PyramidBatch, context: Context, is_foreign: bool, rough: bool) -> np.ndarray:
         """How like the examples each cell is, from 0 to 1."""
         with _MAKING:
             if context not in self._familiarities:
                 self._familiarities[context] = Familiarity.of(self.scaling, self.sample, self.weights(context))
-        return self._familiarities[context](batch, rough)
+        return self._familiarities[context](batch, context.sparseness, is_foreign, rough)
 
     def weights(self, context: Context) -> np.ndarray:
         """Of each feature. One that did not vary in the examples counts only if none did."""

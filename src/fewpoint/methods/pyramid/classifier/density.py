@@ -28,7 +28,7 @@ _FADING, _RADIUS_FADING = 0.7, 0.4  # from one level to the next
 _HALF_WEIGHT_SHIFT = 0.22
 # Across densities, a cell's own neighbourhood proved a better guide than its segments and its wide context.
 _TABLE_WEIGHTS = {"level0": 2, **dict.fromkeys(("fine", "coarse", "level3", "level4", "level5"), 0.6)}
-_COPIES = 3
+_MOST_COPIES, _MOST_CELLS = 3, 3000  # of the labelled cells, each with its own noise
 
 
 def adapted(
@@ -47,9 +47,10 @@ def adapted(
     def disturbed(cells: np.ndarray) -> np.ndarray:
         return (cells + shift + noise * rng.standard_normal(cells.shape, np.float32)).astype(np.float32)
 
+    copies = np.clip(_MOST_CELLS // len(sample.labelled), 1, _MOST_COPIES)
     disturbed_sample = sample._replace(
-        labelled=disturbed(np.repeat(sample.labelled, _COPIES, axis=0)),
-        classes=np.repeat(sample.classes, _COPIES),
+        labelled=disturbed(np.repeat(sample.labelled, copies, axis=0)),
+        classes=np.repeat(sample.classes, copies),
         unlabelled=disturbed(sample.unlabelled),
     )
     table_weights = np.array([_TABLE_WEIGHTS.get(each.table, 1) for each in features])

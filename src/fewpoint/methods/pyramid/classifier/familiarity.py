@@ -11,7 +11,9 @@ from fewpoint.methods.pyramid.features.extractor import PyramidBatch
 
 _UNLABELLED_REFERENCES, _LABELLED_REFERENCES = 384, 128
 _USUAL_QUANTILE = 0.9  # of the distances of the examples' other cells
-_HALF_FAMILIAR = 1.6  # times that distance
+_HALF_FAMILIAR = 1.33  # times that distance
+# Distances count for more in a scan of another density, by the octave, and in one with other attributes.
+_DENSITY_PENALTY, _ALIKE_OCTAVES, _FOREIGN_PENALTY = 0.25, 0.5, 1.15
 _STEEPNESS = 6
 _LEVEL, _ROUGH_LEVEL = 2, 4  # one base cell is judged for each cell of this level
 _CELLS_A_JOB = 1024
@@ -33,7 +35,7 @@ class Familiarity(NamedTuple):
         usual = np.quantile(distances, _USUAL_QUANTILE) if len(distances) else 1.0
         return cls(scaling, stretch, references, max(float(usual), 0.01))
 
-    def __call__(self, batch: PyramidBatch, rough: bool) -> np.ndarray:
+    def __call__(self, batch: PyramidBatch, sparseness: float, is_foreign: bool, rough: bool) -> np.ndarray:
         """From 0 to 1, for each cell of the batch."""
         group = batch.cells_at(_ROUGH_LEVEL if rough else _LEVEL)
         sizes = np.bincount(group)
@@ -43,7 +45,9 @@ class Familiarity(NamedTuple):
             return nearest_distances(self.scaling(batch.matrix(middles[span])) * self.stretch, self.references)
 
         distance = np.concatenate(parallel.each(distances, parallel.spans(len(middles), _CELLS_A_JOB)))
-        return (1 / (1 + (distance / np.float32(_HALF_FAMILIAR * self.usual_distance)) ** _STEEPNESS))[group]
+        penalty = (1 + _DENSITY_PENALTY * max(abs(sparseness) - _ALIKE_OCTAVES, 0)) * _FOREIGN_PENALTY**is_foreign
+        remoteness = distance * np.float32(penalty / (_HALF_FAMILIAR * self.usual_distance))
+        return (1 / (1 + remoteness**_STEEPNESS))[group]
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
