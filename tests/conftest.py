@@ -101,3 +101,8 @@ def write_blocks(folder):
             rgb = np.clip(np.where(inside[:, None], colours[code], 128) + rng.normal(0, 45, xyz.shape), 0, 255)
             np.save(folder / f"data/room{code}_block_{number}.npy", np.c_[xyz, rgb, np.where(inside, code, 12)])
     return folder
+
+
+def mean_iou(truth, labels):
+    """Over the truth's classes, in percent."""
+    return 100 * np.mean([(labels[truth == c] == c).sum() / ((labels == c) | (truth == c)).sum() for c in set(truth)])

@@ -27,7 +27,7 @@ _MOST_POINTS_OF_A_SPOT = 1000
 _MOST_SINGLE_SPOTS = 10_000
 _JUDGED_POINTS = 100_000
 _TOUCHING, _NEIGHBOURS = 5, 12  # points touch within so many usual spacings, among so many of their nearest
-_SPARSER, _FAR_SPARSER = 2, 6  # times the spacing of the scans
+_SPARSER, _FAR_SPARSER = 2, 3  # times the spacing of the scans
 
 
 class _Kind(Enum):

@@ -1,5 +1,6 @@
 """Where jobs run: here, or on a Dask cluster that shares this machine's storage."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,7 +14,7 @@ Jobs = Sequence[tuple[Any, ...]]
 # Takes a function and each job's arguments, and yields each job's number with its result or its error.
 Runner = Callable[[Callable[..., Any], Jobs], Iterator[tuple[int, Any]]]
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _CLOSE_SECONDS = 10, 3
 
 
 @contextmanager
@@ -24,6 +25,7 @@ def runner(scheduler: str | None, scratch: Path) -> Iterator[Runner]:
     extras.require("cluster", "--scheduler")
     import distributed
 
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # it logs a lost scheduler as a traceback
     try:
         client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -33,7 +35,7 @@ def runner(scheduler: str | None, scratch: Path) -> Iterator[Runner]:
         yield partial(_run_on_cluster, client, scheduler)
     finally:
         with suppress(OSError, TimeoutError):  # the scheduler may be gone
-            client.close()
+            client.close(timeout=_CLOSE_SECONDS)
 
 
 def _attempt(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

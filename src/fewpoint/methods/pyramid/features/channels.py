@@ -21,7 +21,9 @@ def measure_range(samples: Sequence[np.ndarray]) -> np.ndarray:
     if not len(values):
         return np.array([0.0, 1.0])
     low, lower, middle, upper, high = np.percentile(values, [10, 25, 50, 75, 90])
-    spread = min((high - low) / 2, _MOST_QUARTILE_RANGES * (upper - lower) or np.inf)
+    spread, quartile_range = (high - low) / 2, upper - lower
+    if 0 < _MOST_QUARTILE_RANGES * quartile_range < spread:
+        spread = quartile_range
     if not spread:  # nearly all are the same
         deviations = np.abs(values[values != middle] - middle)
         spread = np.median(deviations) / 2 if len(deviations) else 1.0

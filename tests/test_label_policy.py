@@ -1,0 +1,65 @@
+"""The commands and the labeller agree on which points have a class, and on how labels are written."""
+
+import json
+
+import numpy as np
+import pytest
+
+import fewpoint
+from fewpoint import FileError, Segmenter, demo
+from fewpoint.labeller.project import Project
+
+
+def test_the_labeller_asks_about_a_real_class_0_as_fit_does(street, cli, tmp_path):
+    cloud, truth, _ = street
+    labels = np.where(truth == 20, 0, truth)
+    fewpoint.write(tmp_path / "scan.ply", cloud.with_labels(labels))
+    cli.refuses("fit", "scan.ply", "-o", "model", saying=["code 0", "--unlabelled"])
+    with pytest.raises(FileError, match=r"code 0, which may be a real class"):
+        Project(tmp_path / "scan.ply", tmp_path / "work")
+    project = Project(tmp_path / "scan.ply", tmp_path / "work", unlabelled=[])
+    assert np.array_equal(fewpoint.read(project.export("labelled")).labels, labels)
+
+
+def test_a_model_from_the_labeller_remembers_unlabelled(street, cli, tmp_path):
+    cloud, truth, dabs = street
+    fewpoint.write(tmp_path / "scan.laz", cloud.with_labels(np.where(dabs < 0, 9, dabs)))
+    model = Project(tmp_path / "scan.laz", tmp_path / "work", unlabelled=[9]).export("model")
+    assert Segmenter.load(model).summary()["unlabelled"] == [9]
+    cli("segment", "scan.laz", "--model", model, "-o", "out.laz")
+    assert (fewpoint.read(tmp_path / "out.laz").labels == truth).mean() > 0.95
+
+
+def test_the_labeller_writes_names_into_text_as_segment_does(street, cli, tmp_path):
+    cloud, _, dabs = street
+    fewpoint.write(tmp_path / "scan.csv", cloud)
+    project = Project(tmp_path / "scan.csv", tmp_path / "work")
+    for code, name in demo.NAMES.items():
+        project.edit({"action": "class", "name": name, "code": None})
+        given = project.state()["classes"][-1]["code"]
+        project.edit({"action": "paint", "code": given, "points": np.flatnonzero(dabs == code).tolist()})
+    cli("segment", "scan.csv", "--model", project.export("model"), "-o", "out.csv")
+    exported, segmented = (fewpoint.read(path).labels for path in (project.export("labelled"), tmp_path / "out.csv"))
+    assert set(exported) - {""} == set(demo.NAMES.values())
+    assert (exported == segmented).mean() > 0.995
+    assert set(fewpoint.read(project.export("examples")).labels[dabs < 0]) == {""}
+
+
+@pytest.mark.parametrize("names", [("a.laz", "b.ply"), ("b.laz", "a.ply")])
+def test_each_file_of_a_folder_is_scored_by_its_own_format(names, street, cli, tmp_path):
+    """Code 1 is a class in PLY, and no class in LAS."""
+    cloud = street[0].select(slice(1000))
+    truth = np.arange(1000) % 2 + 1
+    for folder, labels in (("truth", truth), ("result", np.full(1000, 2))):
+        (tmp_path / folder).mkdir()
+        for name in names:
+            fewpoint.write(tmp_path / folder / name, cloud.with_labels(labels))
+    report = json.loads(cli("score", "result", "truth", "--json").stdout)
+    assert (report["points"], report["iou"]) == (1500, {"1": 0, "2": pytest.approx(200 / 3)})
+
+
+def test_info_names_the_columns_that_could_be_the_labels(cli, tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z,class,label\n1,2,3,2,6\n4,5,6,6,2\n")
+    assert "choose the labels with --field: class, label" in cli("info", "a.csv").stdout
+    (tmp_path / "a.doc").write_text("a letter")
+    cli.refuses("info", "a.doc", saying=["a.doc", "unknown kind of file"])
