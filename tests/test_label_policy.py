@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fewpoint
-from fewpoint import FileError, Segmenter, demo
+from fewpoint import Cloud, FileError, Segmenter, demo
 from fewpoint.labeller.project import Project
 
 
@@ -63,3 +63,16 @@ def test_info_names_the_columns_that_could_be_the_labels(cli, tmp_path):
     assert "choose the labels with --field: class, label" in cli("info", "a.csv").stdout
     (tmp_path / "a.doc").write_text("a letter")
     cli.refuses("info", "a.doc", saying=["a.doc", "unknown kind of file"])
+
+
+@pytest.mark.parametrize("name", ["both.csv", "both.ply"])
+def test_a_label_column_beside_a_classification_asks(name, street, cli, tmp_path):
+    cloud, truth, dabs = street
+    both = Cloud(cloud.xyz, classification=np.where(truth == 2, 2, 6), label=dabs)
+    fewpoint.write(tmp_path / name, both)
+    question = [name, "classification, label", "--field"]
+    cli.refuses("fit", name, "-o", "model", saying=question)
+    cli.refuses("score", name, name, saying=question)
+    cli.refuses("label", name, "--no-browser", saying=question)
+    for field, n_classes in [("classification", 2), ("label", 5)]:
+        assert len(json.loads(cli("fit", name, "--field", field, "-o", field, "--json").stdout)["classes"]) == n_classes

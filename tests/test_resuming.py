@@ -155,7 +155,7 @@ def test_a_lost_scheduler_keeps_the_tiles(folder, cli):
             while not tiles_in(folder) and process.poll() is None:
                 time.sleep(0.002)
             process.send_signal(signal.SIGSTOP)  # so that it cannot finish first
-            cluster.sync(cluster.scheduler.close)
+            cluster.close()
             process.send_signal(signal.SIGCONT)
             messages = process.communicate(timeout=120)[1]
     assert (process.returncode, "Traceback" in messages) == (1, False), messages

@@ -36,6 +36,13 @@ def names_labels(name: str) -> bool:
     return spelling(name) in (LABELS, *_LABEL_SYNONYMS)
 
 
+def check_one_label_field(names: Sequence[str]) -> None:
+    """Ask the user to choose, if several fields could be the labels."""
+    if len(names) > 1:
+        advice = "choose one with --field, or by its name in Python"
+        raise InputError(f"more than one column could be the labels: {', '.join(names)}; {advice}")
+
+
 class Cloud:
     """A point cloud: n positions, and named fields that have a row a point.
 
@@ -107,11 +114,7 @@ class Cloud:
     def _settled(self, name: str) -> str | None:
         """As `find`, but asks where several fields could be meant."""
         matches = self.candidates(name)
-        if len(matches) > 1:
-            raise InputError(
-                f"more than one column could be the labels: {', '.join(matches)}; "
-                "choose one with --field, or by its name in Python"
-            )
+        check_one_label_field(matches)
         return matches[0] if matches else None
 
     @property

@@ -15,7 +15,7 @@ def score(
         Path,
         Argument(metavar="TRUTH", help="The same points with their true classes, under the same names in a folder."),
     ],
-    field: options.Field = "classification",
+    field: options.ChosenField = None,
     unlabelled: options.Unlabelled = None,
     as_json: options.Json = False,
 ) -> None:

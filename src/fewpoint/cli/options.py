@@ -10,6 +10,9 @@ from fewpoint.errors import InputError
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that exist.")]
 Field = Annotated[str, Option(metavar="NAME", help="The field that holds the labels.")]
+ChosenField = Annotated[
+    str | None, Option(metavar="NAME", help="The field that holds the labels, if it is not plain which does.")
+]
 Unlabelled = Annotated[str | None, Option(metavar="CODES", help="The codes that mean no class, as in 0,1; or none.")]
 Method = Annotated[
     str | None,

@@ -13,7 +13,7 @@ def label(
     out: Annotated[
         Path | None, Option("-o", "--out", metavar="FOLDER", help="For strokes and exports; SCAN-labels by default.")
     ] = None,
-    field: options.Field = "classification",
+    field: options.ChosenField = None,
     unlabelled: options.Unlabelled = None,
     no_noise: options.NoNoise = False,
     up: options.Up = None,

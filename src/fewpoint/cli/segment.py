@@ -25,7 +25,7 @@ def segment(
     cutouts: options.Cutouts = None,
     model_file: Annotated[Path | None, Option("--model", metavar="FILE", help="A model, in place of examples.")] = None,
     method: options.Method = None,
-    field: options.Field = "classification",
+    field: options.ChosenField = None,
     unlabelled: options.Unlabelled = None,
     relabel: Annotated[bool, Option("--relabel", help="Also replace the classes that points already have.")] = False,
     confidence: Annotated[bool, Option("--confidence", help="Add a field with each label's probability.")] = False,
@@ -52,6 +52,7 @@ def segment(
 ) -> None:
     """Fill in the classes of scans, from a few labelled points."""
     from fewpoint._utils import parallel
+    from fewpoint.cloud import LABELS
     from fewpoint.io import formats
     from fewpoint.labels.policy import LabelPolicy
     from fewpoint.model import storage
@@ -65,7 +66,9 @@ def segment(
     terminal.announce_compiling()
     policy = LabelPolicy(options.parse_codes(unlabelled))
     unit = options.parse_unit(unit)
-    job = jobs.Options(field=field, policy=policy, relabel=relabel, confidence=confidence, context=context, unit=unit)
+    job = jobs.Options(
+        field=field or LABELS, policy=policy, relabel=relabel, confidence=confidence, context=context, unit=unit
+    )
     paths = formats.find_scans(scans)
     outputs = labelling.plan_outputs(paths, out, several=paths != scans[:1])
 
@@ -105,7 +108,7 @@ def segment(
     if preview and outcome.reports:
         from fewpoint.pipeline.preview import draw_preview
 
-        draw_preview(preview, outcome, field, overwrite)
+        draw_preview(preview, outcome, job.field, overwrite)
     _show_outcome(outcome, classes, as_json)
     raise Exit(1 if outcome.failed else 0)
 
@@ -115,7 +118,7 @@ def fit(
     out: Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The model file, as in survey.fewpoint.")],
     cutouts: options.Cutouts = None,
     method: options.Method = None,
-    field: options.Field = "classification",
+    field: options.ChosenField = None,
     unlabelled: options.Unlabelled = None,
     no_noise: options.NoNoise = False,
     up: options.Up = None,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fewpoint.cloud import LABELS, UNLABELLED, Cloud
+from fewpoint.cloud import UNLABELLED, Cloud
 from fewpoint.errors import FileError, InputError, blaming
 from fewpoint.io import files, formats
 from fewpoint.labeller import display
@@ -40,7 +40,7 @@ class Project:
         self,
         path: Path,
         folder: Path,
-        field: str = LABELS,
+        field: str | None = None,
         unlabelled: list[int] | None = None,
         recipe: Recipe | None = None,
         unit: str | None = None,
@@ -48,12 +48,13 @@ class Project:
     ) -> None:
         self.path = path
         self.folder = folder
-        self.field = field
         self.recipe = recipe or Recipe()
         self.policy = LabelPolicy(unlabelled)
         self.suffix = path.suffix.lower() if path.suffix.lower() in formats.WRITABLE else ".laz"
 
         self.scan = _read(path)
+        with blaming(path):
+            self.field = policy.label_field(self.scan, field)
         self.is_usable = policy.is_usable(self.scan)
         self.usable = np.flatnonzero(self.is_usable)
         if not len(self.usable):

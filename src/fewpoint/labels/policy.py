@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fewpoint.cloud import LABELS, UNLABELLED, Cloud
+from fewpoint.cloud import LABELS, UNLABELLED, Cloud, check_one_label_field, names_labels
 from fewpoint.errors import InputError, warn
 from fewpoint.io.formats.las.envelope import LasSource
 from fewpoint.labels.classes import NOISE
@@ -97,6 +97,13 @@ def is_usable(cloud: Cloud) -> np.ndarray:
     from fewpoint.spatial.placeholders import has_position  # it loads Numba, which `info` and `score` do without
 
     return has_position(cloud) & ~is_protected(cloud)
+
+
+def label_field(cloud: Cloud, chosen: str | None) -> str:
+    """The field to read labels from: the user's choice, LAS's own, or the only one that is named like labels."""
+    if chosen is None and not is_las(cloud):
+        check_one_label_field([name for name in cloud.fields if names_labels(name)])
+    return chosen or LABELS
 
 
 def stored_labels(cloud: Cloud, field: str, legend: Legend) -> np.ndarray:

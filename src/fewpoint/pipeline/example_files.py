@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fewpoint.cloud import Cloud
+from fewpoint.cloud import LABELS, Cloud
 from fewpoint.errors import InputError, blaming
 from fewpoint.io import formats
 from fewpoint.labels import policy
@@ -44,7 +44,7 @@ class ExampleFile:
 class ExampleReader:
     """Reads the usable points of examples, with their codes in the field LABEL. It holds up to `room` of them."""
 
-    def __init__(self, field: str, attributes: Sequence[str], room: int) -> None:
+    def __init__(self, field: str | None, attributes: Sequence[str], room: int) -> None:
         self.field = field
         self.attributes = attributes
         self.legend = Legend()
@@ -56,9 +56,8 @@ class ExampleReader:
             file.tally.counts.update(policy.count_codes(cloud[LABEL]))
             self.legend.taken.update(file.tally.counts)
             if len(file.tally.counts) > 4 * MAX_CLASSES:
-                raise InputError(
-                    f"{file.path}: {self.field} holds over {MAX_CLASSES} different values, so it is no class"
-                )
+                field = self.field or LABELS
+                raise InputError(f"{file.path}: {field} holds over {MAX_CLASSES} different values, so it is no class")
             file.meridian = meridian_for(cloud) if file.meridian is None else file.meridian
             file.thinned.append(cloud.xyz[::THINNING].copy())
             if file.chunks is not None and file.n_points <= self._room:
@@ -87,9 +86,10 @@ class ExampleReader:
                 yield bare.with_field(LABEL, labels)
 
     def _own_labels(self, file: ExampleFile, cloud: Cloud, usable: np.ndarray) -> np.ndarray:
-        if self.field not in cloud:
-            raise NoLabelField(self.field, cloud)
-        labels = self.legend.encode(cloud[self.field])
+        field = policy.label_field(cloud, self.field)
+        if field not in cloud:
+            raise NoLabelField(field, cloud)
+        labels = self.legend.encode(cloud[field])
         file.tally.is_las = policy.is_las(cloud)
         file.n_left_alone += int(policy.has_class(labels[~usable], file.tally.usual_blanks).sum())
         return labels if usable.all() else labels[usable]

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fewpoint._utils.cache import Cache
-from fewpoint.cloud import LABELS, UNLABELLED, Cloud, joined
+from fewpoint.cloud import UNLABELLED, Cloud, joined
 from fewpoint.errors import FileError, blaming
 from fewpoint.io import coordinates, files
 from fewpoint.labels import policy
@@ -37,7 +37,7 @@ class Sources:
     examples: Sequence[Path] = ()
     cutouts: Sequence[tuple[str, Path]] = ()  # each a class's name, and a file of its points
     scans: Sequence[Path] = ()  # that are to be labelled. Spots and cut-outs are looked for in them.
-    field: str = LABELS
+    field: str | None = None
     policy: LabelPolicy = LabelPolicy()  # noqa: RUF009
     example_unit: str | None = None
     scan_unit: str | None = None

@@ -51,7 +51,7 @@ def summarise(path: Path, field: str) -> dict[str, Any]:
     return summary
 
 
-def score(result: Path, truth: Path, field: str, label_policy: LabelPolicy) -> dict[str, Any]:
+def score(result: Path, truth: Path, field: str | None, label_policy: LabelPolicy) -> dict[str, Any]:
     """The IoU of each class of the truth, over the points that have a class there."""
     legend = Legend()
     by_format: dict[bool, Pairs] = defaultdict(Counter)  # by whether the truth is LAS, which has one more blank code
@@ -84,8 +84,9 @@ def thinned(paths: Sequence[Path], field: str, share: float, legend: Legend) -> 
     return np.concatenate(positions), np.concatenate(labels)
 
 
-def _codes(path: Path, cloud: Cloud, field: str, legend: Legend) -> np.ndarray:
+def _codes(path: Path, cloud: Cloud, chosen: str | None, legend: Legend) -> np.ndarray:
     with blaming(path):
+        field = policy.label_field(cloud, chosen)
         codes = legend.encode(cloud[field])
     if len(policy.count_codes(codes)) > _MOST_CODES:
         raise FileError(path, f"{field} holds over {_MOST_CODES:,} different values, so it is no class")
