@@ -1,34 +1,82 @@
-"""The manual's fenced examples run as written."""
+"""The examples in the manual and in docstrings run as written, and print what they say.
 
+In the manual, a `text` block after an example is what it prints. A line of `...` stands for any lines. Figures may be
+a little off, since processors round differently.
+"""
+
+import doctest
+import importlib
 import json
+import math
 import re
 import shlex
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
-PAGES = sorted(page.name for page in DOCS.glob("*.md") if "```" in page.read_text())
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = sorted(page.name for page in ROOT.glob("docs/*.md") if re.search("```(sh|python)", page.read_text()))
+MODULES = sorted(
+    ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
+    for path in ROOT.glob("src/**/*.py")
+    if ">>> " in path.read_text()
+)
+NUMBER = re.compile(r"\d[\d,]*(?:\.\d+)?")
+
+
+def is_like(line, expected):
+    if NUMBER.sub("#", line).split() != NUMBER.sub("#", expected).split():
+        return False
+    numbers = ([float(each.replace(",", "")) for each in NUMBER.findall(text)] for text in (line, expected))
+    return all(math.isclose(*pair, rel_tol=0.04, abs_tol=0.5) for pair in zip(*numbers, strict=True))
+
+
+def matches(lines, expected):
+    if not expected:
+        return not lines
+    if expected[0] == "...":
+        return any(matches(lines[start:], expected[1:]) for start in range(len(lines) + 1))
+    return bool(lines) and is_like(lines[0], expected[0]) and matches(lines[1:], expected[1:])
+
+
+def test_the_comparison_can_fail():
+    expected = ["mean IoU 95.2%", "...", "on 1,000 points"]
+    assert matches(["mean  IoU 94.9%", "a", "b", "on 1,000 points"], expected)
+    assert not matches(["mean IoU 80.0%", "on 1,000 points"], expected)
+    assert not matches(["mean IoU 95.2%", "on 1,000 tiles"], expected)
+    assert not matches([], expected)
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_examples(page, cli, blocks_folder, tmp_path):
     (tmp_path / "blocks").symlink_to(blocks_folder)
-    if "fewpoint-demo" in (text := (DOCS / page).read_text()):
+    if "fewpoint-demo" in (text := (ROOT / "docs" / page).read_text()):
         cli("demo")
-    examples = re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL)
-    assert examples
-    for language, code in examples:
+    blocks = [*re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL), ("the end", "")]
+    for (language, code), (next_language, expected) in pairwise(blocks):
+        if language == "text":
+            continue
         if language == "python":
-            assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True).stdout
+            line = sys.executable, "-c", code
+            printed = subprocess.run(line, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
         else:
-            assert all(cli(*shlex.split(line)[1:]).stdout for line in code.splitlines())
+            printed = "".join(cli(*shlex.split(line)[1:]).stdout for line in code.splitlines())
+        assert next_language == "text", f"the page does not say what this prints:\n{code}\n{printed}"
+        assert matches(printed.splitlines(), expected.splitlines()), printed
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_docstrings(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(importlib.import_module(module))
+    assert (failed, attempted > 0) == (0, True)
 
 
 def test_the_readmes_python(cli, tmp_path):
     cli("demo")
-    (code,) = re.findall(r"```python\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     subprocess.run([sys.executable, "-W", "error", "-c", code], cwd=tmp_path, check=True)
     assert json.loads(cli("score", "out.laz", "fewpoint-demo/truth.laz", "--json").stdout)["miou"] > 90

@@ -72,10 +72,10 @@ def segment(
     paths = formats.find_scans(scans)
     outputs = labelling.plan_outputs(paths, out, several=paths != scans[:1])
 
-    teacher: Model | segmenting.Lesson
+    model_or_request: Model | segmenting.FitRequest
     if model_file:
         choices = {"ignore": options.parse_names(ignore), "up": up, "noise": False if no_noise else None}
-        teacher = storage.load(model_file, device).with_choices(**choices)
+        model_or_request = storage.load(model_file, device).with_choices(**choices)
     else:
         sources = learning.Sources(
             examples=formats.find_scans(examples or [], labelled=True),
@@ -86,7 +86,7 @@ def segment(
             example_unit=options.parse_unit(example_unit),
             scan_unit=unit,
         )
-        teacher = segmenting.Lesson(
+        model_or_request = segmenting.FitRequest(
             _recipe(method, weights, use, ignore, up, no_noise, settings, seed, device), sources
         )
 
@@ -99,7 +99,7 @@ def segment(
         outcome = segmenting.segment_files(
             paths,
             outputs,
-            teacher,
+            model_or_request,
             job,
             overwrite=overwrite,
             scheduler=scheduler,

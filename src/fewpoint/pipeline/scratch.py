@@ -45,7 +45,7 @@ class Receipt(msgspec.Struct, frozen=True):
     report: dict[str, Any]
 
 
-class _Lesson(msgspec.Struct):
+class _FitRecord(msgspec.Struct):
     stamps: dict[str, Stamp]  # of the files that a model was learned from
     model: str
 
@@ -106,18 +106,18 @@ class Scratch:
 
     def remember_model(self, request: str, learned_from: Sequence[Path], model_file: Path) -> None:
         stamps = {str(path.absolute()): stamp_of(path) for path in learned_from}
-        write_note(self.folder / f"lesson-{request}", _Lesson(stamps, model_file.name))
+        write_note(self.folder / f"fit-{request}", _FitRecord(stamps, model_file.name))
 
     def recall_model(self, request: str) -> Path | None:
         """The model that an unfinished job learned for the same request, from files that only that job has changed."""
-        lesson = read_note(self.folder / f"lesson-{request}", _Lesson)
-        if lesson is None:
+        record = read_note(self.folder / f"fit-{request}", _FitRecord)
+        if record is None:
             return None
-        for name, stamp in lesson.stamps.items():
+        for name, stamp in record.stamps.items():
             receipt = self.replaced(Path(name))
             if not Path(name).exists() or stamp != (receipt.scan.stamp if receipt else stamp_of(Path(name))):
                 return None
-        return self.folder / lesson.model
+        return self.folder / record.model
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -18,7 +18,7 @@ from fewpoint.pipeline.scratch import hash_of
 from fewpoint.spatial.tiles import TILE_POINTS
 
 
-class Lesson(NamedTuple):
+class FitRequest(NamedTuple):
     """A model that is yet to be learned."""
 
     recipe: Recipe
@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
 def segment_files(
     paths: Sequence[Path],
     outputs: Sequence[Path],
-    teacher: Model | Lesson,
+    model_or_request: Model | FitRequest,
     options: Options,
     *,
     overwrite: bool = False,
@@ -44,12 +44,15 @@ def segment_files(
     announce: Callable[[Model], None] = lambda model: None,
 ) -> Outcome:
     """Label each scan into its output. `announce` is given the model before the long work starts."""
-    if isinstance(teacher, Model) and options.policy.stated is None:
-        options = dataclasses.replace(options, policy=LabelPolicy(teacher.unlabelled_codes))
+    if isinstance(model_or_request, Model) and options.policy.stated is None:
+        options = dataclasses.replace(options, policy=LabelPolicy(model_or_request.unlabelled_codes))
     survey = Survey(paths, outputs, options, overwrite)
     survey.check_outputs()
     with survey.scratch.claimed():
-        model, model_file = _take_up(teacher, survey) if isinstance(teacher, Model) else _learn(teacher, survey)
+        if isinstance(model_or_request, Model):
+            model, model_file = _take_up(model_or_request, survey)
+        else:
+            model, model_file = _learn(model_or_request, survey)
         announce(model)
         reports = survey.label(model_file, model.recipe.device, scheduler, tile_points)
     return Outcome(model, reports, survey.failed, survey.outputs_in_one_place)
@@ -81,20 +84,20 @@ def _take_up(model: Model, survey: Survey, model_file: Path | None = None) -> tu
     return model, model_file
 
 
-def _learn(lesson: Lesson, survey: Survey) -> tuple[Model, Path]:
+def _learn(request: FitRequest, survey: Survey) -> tuple[Model, Path]:
     """A job that is resumed does not learn again, since it may have replaced its examples by its results."""
     scratch = survey.scratch
-    request = hash_of(lesson, Path.cwd())
-    if (model_file := scratch.recall_model(request)) is not None:
-        return _take_up(storage.load(model_file, lesson.recipe.device), survey, model_file)
-    for path in lesson.sources.examples:
+    key = hash_of(request, Path.cwd())
+    if (model_file := scratch.recall_model(key)) is not None:
+        return _take_up(storage.load(model_file, request.recipe.device), survey, model_file)
+    for path in request.sources.examples:
         if scratch.replaced(path):
             raise FileError(path, "an unfinished run has labelled this example in place: repeat that run's command")
-    examples = Examples(*lesson)
+    examples = Examples(*request)
     survey.check_scans(examples.classes.tolist(), examples.names)
     model = examples.fit(scratch.folder)
     note_left_alone(examples)
     model_file = scratch.model_file(storage.dumps(model))
-    weights = [Path(lesson.recipe.weights)] if lesson.recipe.weights else []
-    scratch.remember_model(request, [*examples.paths, *weights], model_file)
+    weights = [Path(request.recipe.weights)] if request.recipe.weights else []
+    scratch.remember_model(key, [*examples.paths, *weights], model_file)
     return model, model_file

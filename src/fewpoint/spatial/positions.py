@@ -31,7 +31,7 @@ def working_positions(
     example_units: coordinates.Units | None,
     meridian: float | None = None,
 ) -> np.ndarray:
-    """The n x 3 positions that a method works on, from finite ones in that crs_info."""
+    """The n x 3 positions that a method works on, from finite ones in that coordinate system."""
     if up != "z":
         axes, signs = _TURNS[up]
         xyz = np.ascontiguousarray(xyz[:, axes] * signs)
