@@ -42,7 +42,8 @@ class RidgeClassifier:
     def predict_proba(self, batch: PyramidBatch, context: Context) -> np.ndarray:
         regression = self.regression(context)
         scores = score_batch(batch, self.scaling, *regression)
-        return smooth_probabilities(scores, batch.graph, self.config.smoothing)[:, : len(regression.bias)]
+        rounds = density.smoothing_rounds(self.config.smoothing, context.sparseness)
+        return smooth_probabilities(scores, batch.graph, rounds)[:, : len(regression.bias)]
 
     def familiarity(self, batch: PyramidBatch, context: Context, is_foreign: bool, rough: bool) -> np.ndarray:
         """How like the examples each cell is, from 0 to 1."""

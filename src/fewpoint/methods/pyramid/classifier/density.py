@@ -28,6 +28,7 @@ _FADING, _RADIUS_FADING = 0.7, 0.4  # from one level to the next
 _HALF_WEIGHT_SHIFT = 0.22
 # Across densities, a cell's own neighbourhood proved a better guide than its segments and its wide context.
 _TABLE_WEIGHTS = {"level0": 2, **dict.fromkeys(("fine", "coarse", "level3", "level4", "level5"), 0.6)}
+_MOST_SMOOTHING = 4  # times the usual rounds
 _MOST_COPIES, _MOST_CELLS = 3, 3000  # of the labelled cells, each with its own noise
 
 
@@ -55,6 +56,11 @@ def adapted(
     )
     table_weights = np.array([_TABLE_WEIGHTS.get(each.table, 1) for each in features])
     return disturbed_sample, weights * table_weights / (1 + (shift / _HALF_WEIGHT_SHIFT) ** 2)
+
+
+def smoothing_rounds(usual: int, sparseness: float) -> int:
+    """In a denser scan a cell's neighbours are nearer, so it takes more rounds to reach as far."""
+    return round(usual * np.clip(2.0**-sparseness, 1, _MOST_SMOOTHING))
 
 
 def _shift(feature: Feature, sparseness: float) -> float:
