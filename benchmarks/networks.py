@@ -13,7 +13,7 @@ from common import SHARED, heading, load_shared, measure_process, row, seconds, 
 from fewpoint._utils import parallel
 from fewpoint.benchmark import Block, Dataset, Setup, Task
 from fewpoint.benchmark.evaluation import Trial, evaluate
-from fewpoint.benchmark.models import GPU_BATCH, BatchedFreeModel, FreeModel
+from fewpoint.benchmark.network_models import GPU_BATCH, BatchedFreeModel, FreeModel
 from fewpoint.methods.networks.config import PRESETS, TRAINED
 from fewpoint.methods.networks.encoder import open_encoder
 
@@ -100,7 +100,7 @@ def on_gpu(device):
     import torch
 
     from fewpoint.benchmark.trained import TrainedModel
-    from fewpoint.ops.torch import dense, forms
+    from fewpoint.ops.torch import dense, dispatch
     from fewpoint.training.trainer import Trainer
 
     print(torch.cuda.get_device_name(device))
@@ -122,7 +122,7 @@ def on_gpu(device):
                 model = TrainedModel(trainer.net.eval())
             torch.cuda.reset_peak_memory_stats(device)
             ours, peak = seconds(answer, model, repeats=7), torch.cuda.max_memory_allocated(device)
-            with patch.object(forms, "for_values", lambda values: dense):
+            with patch.object(dispatch, "for_values", lambda values: dense):
                 plain = seconds(answer, model, repeats=3)
             rates = len(tasks) / ours, len(tasks) / plain, len(trial.plans) / evaluate(model, data).seconds
             row(name, *(f"{rate:.0f}" for rate in rates), f"{peak / 1e9:.1f}", step)

@@ -5,7 +5,7 @@ import pytest
 
 from fewpoint.methods.networks.config import PRESETS
 from fewpoint.methods.networks.encoder import Blocks, Encoder
-from fewpoint.methods.networks.prototypes import class_sums, log_scores, with_floor
+from fewpoint.methods.networks.prototypes import add_sums, class_sums, episode_labels, log_scores
 from fewpoint.ops import cpu
 
 FREE = ["tfs3d", "seg-nn", "taylorseg-nn"]
@@ -46,15 +46,11 @@ def test_scores(shared, episode, name):
     golden, network = np.load(shared / f"golden/{name}.npz"), PRESETS[name]
     encoder = Encoder(network, golden)
     membership = np.eye(3, dtype=np.float32)[episode["support_mask"] * [[1], [2]]]
-    prototypes = {
-        branch: class_sums(encoder(blocks(episode, [0, 1]), branch), branch, membership).sum(0)
-        for branch in network.branches
-    }
-    queries = {branch: encoder(blocks(episode, [2, 3]), branch) for branch in network.branches}
-    scores = log_scores(network, queries, prototypes)
+    prototypes = add_sums({}, class_sums(encoder.branches(blocks(episode, [0, 1])), membership))
+    scores = log_scores(network, encoder.branches(blocks(episode, [2, 3])), prototypes)
     assert (np.abs(scores - golden["log_scores"]).max(-1) <= 0.01).mean() >= 0.995
 
 
 def test_points_unlike_every_prototype_go_to_the_background():
     scores = np.float32([[[-90, -40, -30], [-90, -10, -30]]])
-    assert with_floor(PRESETS["tfs3d"], scores).argmax(-1).tolist() == [[0, 1]]
+    assert episode_labels(PRESETS["tfs3d"], scores).tolist() == [[0, 1]]

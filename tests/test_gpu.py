@@ -15,13 +15,13 @@ from test_trained import golden_net
 from fewpoint import Segmenter
 from fewpoint._utils.settings import configured
 from fewpoint.benchmark import Block, Dataset, Setup, Task
-from fewpoint.benchmark.models import BatchedFreeModel
+from fewpoint.benchmark.network_models import BatchedFreeModel
 from fewpoint.methods.networks.config import PRESETS, TRAINED
 from fewpoint.methods.networks.encoder import Blocks, Encoder, open_encoder
 from fewpoint.methods.networks.levels import draw
 from fewpoint.ops import cpu
 from fewpoint.ops import torch as torch_ops
-from fewpoint.ops.torch import forms
+from fewpoint.ops.torch import dispatch
 from fewpoint.training.trainer import Trainer, train
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"
@@ -35,8 +35,8 @@ def kernels(monkeypatch):
     from fewpoint.ops.torch import gpu
 
     if DEVICE != "cuda":
-        monkeypatch.setattr(forms, "for_values", lambda values: gpu)
-    assert forms.for_values(convert(np.zeros(1))) is gpu
+        monkeypatch.setattr(dispatch, "for_values", lambda values: gpu)
+    assert dispatch.for_values(convert(np.zeros(1))) is gpu
 
 
 @pytest.mark.parametrize("count", [1, 7, 150, 600])

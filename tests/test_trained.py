@@ -59,16 +59,16 @@ def test_the_two_backends_agree(seed, name, points, d, colour):
     np.testing.assert_allclose(ours.lengths, oracle.lengths, rtol=2e-3)
 
 
-def operation(name, seed, width, forms):
+def operation(name, seed, width, kernels):
     """An op as a function of its differentiable inputs, and those inputs."""
     generator = torch.Generator().manual_seed(seed)
 
     def normal(*shape):
         values = torch.randn(*shape, generator=generator)
-        return values.double() if forms is dense else values
+        return values.double() if kernels is dense else values
 
     neighbours = torch.rand(2, 3, 7, generator=generator).argsort()[..., :4]
-    links, shapes, offsets, folded = (
+    links, codes, offsets, folded = (
         dense.Links(neighbours[..., 0], neighbours),
         normal(2, 3, 4, 6),
         normal(2, 3, 4, 3),
@@ -76,20 +76,20 @@ def operation(name, seed, width, forms):
     )
     points, centres, weight = normal(2, 7, width), normal(2, 3, width), normal(2, 3, 4)
     return {
-        "pool": (lambda p, c: forms.pool_edges(dense.Terms(p, links, c, folded, shapes)), [points, centres]),
+        "pool": (lambda p, c: kernels.pool_edges(dense.Terms(p, links, c, folded, codes)), [points, centres]),
         "pool with a term": (
-            lambda p, c, t, a: forms.pool_edges(dense.Terms(p, links, c, folded, shapes), t, a),
+            lambda p, c, t, a: kernels.pool_edges(dense.Terms(p, links, c, folded, codes), t, a),
             [points, centres, normal(2, 3, 4, width), normal(2, 2, width)],
         ),
         "taylor": (
-            lambda f, phase, power: forms.taylor_term(f, shapes, offsets, neighbours, phase, power, seed % 2 == 0),
+            lambda f, phase, power: kernels.taylor_term(f, codes, offsets, neighbours, phase, power, seed % 2 == 0),
             [normal(2, 7, width // 2), normal(4, width) / 4, normal(1).sigmoid() + 1.2],
         ),
         "interpolate": (
-            lambda v, w, s, a: (forms.interpolate(v, Stencil(neighbours, w), s, a),),
+            lambda v, w, s, a: (kernels.interpolate(v, Stencil(neighbours, w), s, a),),
             [points, weight, normal(2, 3, 1), centres],
         ),
-        "moments": (lambda v, w: forms.interpolation_moments(v, Stencil(neighbours, w)), [points, weight]),
+        "moments": (lambda v, w: kernels.interpolation_moments(v, Stencil(neighbours, w)), [points, weight]),
     }[name]
 
 
@@ -107,8 +107,8 @@ def test_gradients_pass_a_numerical_check(name):
 @given(seed=seeds, sixths=st.integers(1, 20))
 def test_the_kernels_give_the_same_values_and_gradients(name, seed, sixths):
     results = []
-    for forms in (dense, fused):
-        function, inputs = operation(name, seed, 6 * sixths, forms)
+    for kernels in (dense, fused):
+        function, inputs = operation(name, seed, 6 * sixths, kernels)
         outputs = function(*(each.requires_grad_() for each in inputs))
         loss = sum((out * torch.arange(out.numel()).view(out.shape).cos()).sum() for out in outputs)
         results.append([each.detach().double() for each in (*outputs, *torch.autograd.grad(loss, inputs))])
@@ -126,7 +126,7 @@ def test_a_training_taylorconv_is_its_batch_norms():
     edges, fresh = torch_ops.ProjectedEdges(seen[0]), [torch.nn.BatchNorm1d(24) for _ in range(2)]
     phase = fresh[0](net.level1.phase(edges.offsets).flatten(0, 2)).relu().unflatten(0, (2, 48, 16))
     h = torch.nn.functional.pad(dense.take(edges.scaled, seen[0].neighbours), (0, 12))
-    h = (h + (edges.shapes + dense.take(edges.tints, seen[0].neighbours)).repeat_interleave(4, -1)) / 3
+    h = (h + (edges.offset_codes + dense.take(edges.colour_codes, seen[0].neighbours)).repeat_interleave(4, -1)) / 3
     fresh[1](((h - h.mean(2, keepdim=True)) * torch.cos(2 * torch.pi * phase)).flatten(0, 2))
     for folded, plain in zip((net.level1.phase_norm, net.level1.norm), fresh, strict=True):
         torch.testing.assert_close(folded.running_mean, plain.running_mean, atol=1e-4, rtol=1e-3)

@@ -11,7 +11,7 @@ from test_trained import golden_net
 
 from fewpoint import FileError, InputError, Segmenter
 from fewpoint.benchmark import Dataset, Setup, audit, evaluate, load_model
-from fewpoint.benchmark.models import BatchedFreeModel
+from fewpoint.benchmark.network_models import BatchedFreeModel
 from fewpoint.benchmark.trained import TrainedModel
 from fewpoint.io import archive
 from fewpoint.methods.networks.encoder import Encoder

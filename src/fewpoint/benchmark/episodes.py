@@ -66,6 +66,14 @@ class Task(NamedTuple):
     masks: list[list[np.ndarray]]  # which points of each support belong to its way
     queries: list[Block]
 
+    @property
+    def ways(self) -> int:
+        return len(self.supports)
+
+    @property
+    def shots(self) -> int:
+        return len(self.supports[0])
+
 
 class Episode(NamedTuple):
     task: Task

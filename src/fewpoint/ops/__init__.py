@@ -2,6 +2,9 @@
 
 Every array has blocks along its first axis. With B blocks, n points, m centres, k neighbours and C channels,
 positions are B x n x 3 and features B x n x C, in float32. No block's result depends on another block.
+
+An edge runs from a centre c to one of its neighbours j, and df and dp are the changes in features and position along
+it. The code of a vector is its encoding E1: the sine and the cosine of each axis, six values in all.
 """
 
 from typing import Any, NamedTuple, Protocol
@@ -12,6 +15,12 @@ from array_api_compat import to_device
 Array = Any  # whatever the backend computes on: a NumPy array or a torch tensor
 
 MAX_NEIGHBOURS = 64
+
+# As in the authors' code.
+STD_EPSILON = 1e-5  # added to a standard deviation that features or differences are divided by
+PROJECTED_EPSILON = 1e-6  # the same for h W
+POWER_EPSILON = 1e-6  # added to |g| before HiConv raises it to a power
+LEAKY_SLOPE = 0.1
 
 
 class Edges(NamedTuple):
@@ -43,8 +52,10 @@ class Projection(NamedTuple):
 
 
 class Ops(Protocol):
+    """A backend: the module `ops.cpu` or `ops.torch`."""
+
     def batch_bytes(self, values: Array) -> int:
-        """The memory that blocks which go through together may take, where these values are."""
+        """The memory that a batch of blocks may take on the device that holds these values."""
 
     def farthest_points(self, position: Array, count: int) -> Array:
         """B x count indices: from point 0, each time the point farthest from those picked; the first wins a tie."""
@@ -55,8 +66,10 @@ class Ops(Protocol):
     def take(self, values: Array, index: Array) -> Array:
         """Each block's rows at its own indices."""
 
-    def pool_modulated(self, edges: Edges, position_waves: Array, colour_waves: Array, form: Array) -> Array:
-        """max_j y + mean_j y, with y = (x, Ep, Ec) form (1, Ep, Ec)^T. Waves are C/6 frequencies; form is 3 x 3."""
+    def pool_modulated(
+        self, edges: Edges, position_frequencies: Array, colour_frequencies: Array, form: Array
+    ) -> Array:
+        """max_j y + mean_j y, with y = (x, Ep, Ec) form (1, Ep, Ec)^T. Frequencies are C/6; form is 3 x 3."""
 
     def pool_projected(self, edges: Edges, low: Projection, high: Projection | None) -> Array:
         """The sum of leaky(max_j (standardise(h W) + T)) for each W. T is 0 for `low`, and fixed for `high`."""
@@ -75,4 +88,5 @@ class Ops(Protocol):
 
 
 def to_numpy(array: Array) -> np.ndarray:
+    """An array of either backend as a NumPy array, copied from its device if need be."""
     return np.asarray(to_device(array, "cpu"))

@@ -16,7 +16,7 @@ from fewpoint._utils.settings import configured
 from fewpoint.benchmark.datasets import Dataset
 from fewpoint.benchmark.episodes import PROTOCOLS, Episode, Setup, make_episode, plan_episode, usable_classes
 from fewpoint.benchmark.evaluation import Trial, mean_iou
-from fewpoint.benchmark.models import stacked
+from fewpoint.benchmark.network_models import stacked
 from fewpoint.benchmark.trained import TrainedModel
 from fewpoint.errors import FileError, InputError, warn
 from fewpoint.io import archive, files

@@ -5,12 +5,16 @@ from typing import Any, Literal
 
 from fewpoint.errors import InputError
 from fewpoint.ops import MAX_NEIGHBOURS
+from fewpoint.spatial.blocks import BLOCK_POINTS
 
 MAX_CHANNELS = 8192
+MAX_LINEAR_MAPS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
+    """The settings of an encoder and of the training-free head. The fields have the papers' symbols as names."""
+
     rule: Literal["modulated", "low", "taylor"]
     d: int  # frequencies an axis at level 0
     beta: float = 30  # the highest of them
@@ -26,7 +30,7 @@ class Network:
     distance_power: float = 2  # the decoder's weights are 1 / distance ** this
     unit_weight: float  # of the branch on positions scaled to the unit cube; 0 leaves a branch out
     xyz_weight: float
-    gamma: float
+    gamma: float  # the head's sharpness: a score is exp(-gamma (1 - cosine))
     floor: float = 3e-8  # the least score of a background class
 
     def __post_init__(self) -> None:
@@ -47,7 +51,9 @@ class Network:
 
     @property
     def branches(self) -> dict[str, float]:
-        return {name: weight for name, weight in (("unit", self.unit_weight), ("xyz", self.xyz_weight)) if weight}
+        """The weight of each pass of the encoder, by the name of the positions that it runs on."""
+        weights = {"unit": self.unit_weight, "xyz": self.xyz_weight}
+        return {name: weight for name, weight in weights.items() if weight}
 
     @property
     def widths(self) -> list[int]:
@@ -72,6 +78,8 @@ PRESETS = {
 
 @dataclass(frozen=True, kw_only=True)
 class TrainedNetwork(Network):
+    """The settings of an encoder with a trained head."""
+
     head: Literal["quest", "seg-pn", "app", "residual"]
     wiring: Literal["paper", "released"] = "paper"
     linear_maps: int = 2  # of the projection; 0 leaves the attention to work on the encoder's own features
@@ -83,8 +91,11 @@ class TrainedNetwork(Network):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (0 <= self.linear_maps <= 8 and 1 <= self.pool <= 2048 and 2048 % self.pool == 0):
-            raise InputError("linear_maps must be from 0 to 8, and pool a power of two up to 2048")
+        pool_divides_a_block = self.pool >= 1 and BLOCK_POINTS % self.pool == 0
+        if not (0 <= self.linear_maps <= MAX_LINEAR_MAPS and pool_divides_a_block):
+            raise InputError(
+                f"linear_maps must be from 0 to {MAX_LINEAR_MAPS}, and pool a power of two up to {BLOCK_POINTS}"
+            )
         if self.rule != "taylor" and (self.power, self.sign) != ("learned", True):
             raise InputError("power and sign belong to the taylor rule")
         if self.head == "residual" and (self.wiring == "released" or self.rule == "taylor"):

@@ -13,6 +13,8 @@ Draws = Mapping[str, np.ndarray]
 Level = Callable[[Edges], Array]
 
 POSITION_SHARE = 0.8  # wherever position and colour are mixed
+_FREQUENCY_RANGE = 1000  # the highest log-linear frequency over the lowest
+_UNTRAINED_NORM = math.sqrt(1 + 1e-5)  # what a BatchNorm divides by before it has seen any data
 
 
 def draw(network: Network, seed: int) -> dict[str, np.ndarray]:
@@ -30,29 +32,33 @@ def draw(network: Network, seed: int) -> dict[str, np.ndarray]:
     if network.rule == "modulated":
         kinds = ("v_position", "v_colour")
         return {f"{branch}.{kind}": np.abs(sample(width // 6)) for branch in network.branches for kind in kinds}
-    return {name: sample(width) for name in ("vw" if network.rule == "taylor" else "v")}
+    draws = {"v": sample(width)}  # LoConv's
+    if network.rule == "taylor":
+        draws["w"] = sample(width)  # HiConv's
+    return draws
 
 
 def log_linear(beta: float, count: int) -> np.ndarray:
     """Angular frequencies from beta down towards beta / 1000."""
-    return beta / 1000 ** (np.arange(count) / count)
+    return beta / _FREQUENCY_RANGE ** (np.arange(count) / count)
 
 
 @dataclass(frozen=True)
 class Modulated:
-    """TFS3D's rule."""
+    """TFS3D's rule: each edge's features are modulated by the encodings of its offset and of its change in colour."""
 
     ops: Ops
-    position_waves: Array
-    colour_waves: Array
-    forms: tuple[Array, Array]  # without colour, and with it
+    position_frequencies: Array
+    colour_frequencies: Array
+    plain_form: Array  # see `_bilinear_form`
+    colour_form: Array
 
     def pool(self, edges: Edges) -> Array:
-        form = self.forms[edges.colour is not None]
-        return self.ops.pool_modulated(edges, self.position_waves, self.colour_waves, form)
+        form = self.plain_form if edges.colour is None else self.colour_form
+        return self.ops.pool_modulated(edges, self.position_frequencies, self.colour_frequencies, form)
 
     def __call__(self, edges: Edges) -> Array:
-        return self.ops.gelu(self.pool(edges) / math.sqrt(1 + 1e-5))
+        return self.ops.gelu(self.pool(edges) / _UNTRAINED_NORM)
 
 
 @dataclass(frozen=True)
@@ -84,8 +90,13 @@ def build_levels(
         return Projection(convert(difference), convert(centre), convert(folded))
 
     def modulated(branch: str, width: int) -> Level:
-        position, colour = (convert(frequencies(f"{branch}.v_{kind}", width // 6)) for kind in ("position", "colour"))
-        return Modulated(ops, position, colour, (convert(_form(network, 1)), convert(_form(network, POSITION_SHARE))))
+        return Modulated(
+            ops,
+            position_frequencies=convert(frequencies(f"{branch}.v_position", width // 6)),
+            colour_frequencies=convert(frequencies(f"{branch}.v_colour", width // 6)),
+            plain_form=convert(_bilinear_form(network, position_share=1)),
+            colour_form=convert(_bilinear_form(network, POSITION_SHARE)),
+        )
 
     widths = network.widths[1:]
     if network.rule == "modulated":
@@ -97,10 +108,10 @@ def build_levels(
     return dict.fromkeys(network.branches, shared)
 
 
-def _form(network: Network, position_share: float) -> np.ndarray:
+def _bilinear_form(network: Network, position_share: float) -> np.ndarray:
     """The matrix that makes the modulated rule's y = (x, Ep, Ec) form (1, Ep, Ec)^T."""
-    x, one = np.eye(3)[0], np.eye(3)[0]
-    position, colour = np.eye(3)[1:]
+    x, position, colour = np.eye(3)
+    one = x  # the first column stands for 1 where the first row stands for x
     mixed = position_share * position + (1 - position_share) * colour
     if network.local_encoding == "none":
         return np.outer(x, one)
@@ -108,4 +119,6 @@ def _form(network: Network, position_share: float) -> np.ndarray:
         return np.outer(x + mixed, one)
     if network.local_encoding == "multiply":
         return np.outer(x, mixed)
-    return np.outer(x, mixed) + (np.diag(mixed) if network.colour_term == "paper" else np.outer(position, mixed))
+    if network.colour_term == "paper":
+        return np.outer(x, mixed) + np.diag(mixed)
+    return np.outer(x, mixed) + np.outer(position, mixed)

@@ -22,5 +22,5 @@ __all__ = [
 
 
 def batch_bytes(values: np.ndarray) -> int:
-    """None: blocks go one by one, each on a thread."""
+    """Blocks are not batched here: they go one by one, each on a thread."""
     return 0

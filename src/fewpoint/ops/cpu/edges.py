@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fewpoint.ops import STD_EPSILON
 from fewpoint.ops.simd import WIDTH, kernel, load_some, splat, total
 
 
@@ -14,11 +15,13 @@ def deviation(total: float, squares: float, count: int) -> float:
 
 def difference_scale(values: np.ndarray, centres: np.ndarray, neighbours: np.ndarray) -> np.float32:
     """1 / (std(values[j] - values[c]) + 1e-5), over one block's edges."""
-    return np.float32(1 / (deviation(*_moments(values, centres, neighbours), neighbours.size * values.shape[1]) + 1e-5))
+    summed, squares = _moments(values, centres, neighbours)
+    std = deviation(summed, squares, neighbours.size * values.shape[1])
+    return np.float32(1 / (std + STD_EPSILON))
 
 
 def scaled_differences(values: np.ndarray, centres: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """m x k x 3, for positions or colours."""
+    """The m x k x 3 changes in position or colour along one block's edges, over their standard deviation."""
     scale = difference_scale(values, centres, neighbours)
     return _differences(values, centres, neighbours, scale, np.empty((*neighbours.shape, 3), np.float32))
 
@@ -36,6 +39,7 @@ def _differences(
 
 @kernel
 def _moments(values: np.ndarray, centres: np.ndarray, neighbours: np.ndarray) -> tuple[float, float]:
+    """The sum and the sum of squares of the differences along all edges."""
     width = values.shape[1]
     first = second = 0.0
     for row in range(len(centres)):

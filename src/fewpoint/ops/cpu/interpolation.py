@@ -11,11 +11,16 @@ _NOTHING = np.empty((0, 0), np.float32)
 
 
 def interpolate(values: np.ndarray, stencil: Stencil, shift: np.ndarray, after: np.ndarray | None = None) -> np.ndarray:
-    out = np.empty((*stencil.points.shape[:2], values.shape[2] + (0 if after is None else after.shape[2])), np.float32)
-    for number, block in enumerate(
-        zip(np.ascontiguousarray(values), *stencil, np.array(shift[..., 0], order="C"), strict=True)
-    ):
-        interpolate_block(*block, None if after is None else after[number], out[number])
+    n_blocks, n_points, _ = stencil.points.shape
+    lead = 0 if after is None else after.shape[2]
+    out = np.empty((n_blocks, n_points, lead + values.shape[2]), np.float32)
+    values = np.ascontiguousarray(values)
+    shift = np.array(shift[..., 0], order="C")
+    for block in range(n_blocks):
+        leading = None if after is None else after[block]
+        interpolate_block(
+            values[block], stencil.points[block], stencil.weight[block], shift[block], leading, out[block]
+        )
     return out
 
 
@@ -27,6 +32,7 @@ def interpolate_block(
     after: np.ndarray | None,
     out: np.ndarray,
 ) -> None:
+    """`interpolate` for one block, into `out`."""
     if after is not None:
         out[:, : after.shape[1]] = after
     _interpolate(aligned(len(values), _STRIP), values, index, weight, shift, _NOTHING, out)
@@ -41,8 +47,8 @@ def interpolation_moments(values: np.ndarray, stencil: Stencil) -> tuple[np.ndar
 
 def scatter(values: np.ndarray, stencil: Stencil, count: int) -> np.ndarray:
     out = np.zeros((len(values), count, values.shape[2]), np.float32)
-    for block in zip(np.ascontiguousarray(values), *stencil, out, strict=True):
-        _scatter(*block)
+    for rows, index, weight, sums in zip(np.ascontiguousarray(values), *stencil, out, strict=True):
+        _scatter(rows, index, weight, sums)
     return out
 
 

@@ -1,13 +1,15 @@
 """The learned HiConv's term, and the gradients that training a TaylorConv needs. Each kernel takes one block.
 
-`ops.torch.dense` defines what they compute.
+`ops.torch.dense` defines what they compute. `d_x` is the loss's gradient with respect to x, and `left` is the number
+of channels from `start` to the end of their run.
 """
 
 import math
 
 import numpy as np
 
-from fewpoint.ops.cpu.projected import folded_rows, lifted, with_shape
+from fewpoint.ops import POWER_EPSILON
+from fewpoint.ops.cpu.projected import folded_rows, normed_term, with_offset
 from fewpoint.ops.simd import (
     WIDTH,
     Lanes,
@@ -38,7 +40,7 @@ def pool_gradients(
     of_points: np.ndarray,
     of_centres: np.ndarray,
     folded: np.ndarray,
-    shapes: np.ndarray,
+    offset_codes: np.ndarray,
     centres: np.ndarray,
     neighbours: np.ndarray,
     term: np.ndarray | None,
@@ -51,6 +53,7 @@ def pool_gradients(
     d_term: np.ndarray | None,
     d_affine: np.ndarray | None,
 ) -> None:
+    """The backward pass of `projected.pool`. It finds each maximum again, so that the forward pass stores none."""
     width, k = of_centres.shape[1], neighbours.shape[1]
     ys = np.empty((k, WIDTH), np.float32)
     for row in range(len(centres)):
@@ -60,12 +63,11 @@ def pool_gradients(
             base = load_some(of_centres, (row, start), left) - load_some(of_points, (centres[row], start), left)
             highest, winner = splat(-np.inf), splat(0)
             for edge in range(k):
-                y = with_shape(
-                    base + load_some(of_points, (neighbours[row, edge], start), left), rows, shapes, row, edge
-                )
+                y = base + load_some(of_points, (neighbours[row, edge], start), left)
+                y = with_offset(y, rows, offset_codes, row, edge)
                 store_some(ys, (edge, 0), WIDTH, y)
                 if term is not None:
-                    y += lifted(term, affine, row, edge, start, left)
+                    y += normed_term(term, affine, row, edge, start, left)
                 winner, highest = where(y > highest, edge, winner), maximum(y, highest)
             incoming, summed = load_some(d_highest, (row, start), left), splat(0)
             for edge in range(k):
@@ -91,10 +93,11 @@ def _term_gradients(
     d_term: Lanes,
     d_affine: Lanes,
 ) -> None:
-    passed = where(lifted(term, affine, row, edge, start, left) > 0, won, 0)
-    store_some(d_term, (row, edge, start), left, passed * load_some(affine, (0, start), left))
-    _add(d_affine, (0, start), left, passed * load_some(term, (row, edge, start), left))
-    _add(d_affine, (1, start), left, passed)
+    """The backward pass of `normed_term`."""
+    d_normed = where(normed_term(term, affine, row, edge, start, left) > 0, won, 0)
+    store_some(d_term, (row, edge, start), left, d_normed * load_some(affine, (0, start), left))
+    _add(d_affine, (0, start), left, d_normed * load_some(term, (row, edge, start), left))
+    _add(d_affine, (1, start), left, d_normed)
 
 
 @inline
@@ -107,6 +110,7 @@ def _mean_feature(features: np.ndarray, neighbours: np.ndarray, row: int, start:
 
 @inline
 def _turns(phase: np.ndarray, offsets: np.ndarray, row: int, edge: int, start: int, left: int) -> Lanes:
+    """An edge's phase after its ReLU, in whole turns."""
     turns = load_some(phase, (3, start), left)
     for axis in range(3):
         turns += load_some(phase, (axis, start), left) * offsets[row, edge, axis]
@@ -124,26 +128,28 @@ def taylor_term(
     power: np.float32,
     signed: bool,
     features: np.ndarray,
-    waves: np.ndarray,
+    edge_codes: np.ndarray,
     offsets: np.ndarray,
     neighbours: np.ndarray,
     term: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """`waves` are already centred. Each is constant along one of six runs of channels; three runs have features."""
+    """Writes each edge's term, and adds to the sums of it and of its square.
+
+    `edge_codes` are already centred. Each is constant along one of six runs of channels; three runs have features.
+    """
     length = phase.shape[1] // 6
     for row in range(len(neighbours)):
         for run in range(6):
             for step in range(0, length, WIDTH):
                 start, left = run * length + step, length - step
-                held = left if run < 3 else 0
-                mean, first, second = _mean_feature(features, neighbours, row, start, held), splat(0), splat(0)
+                n_features = left if run < 3 else 0
+                mean, first, second = _mean_feature(features, neighbours, row, start, n_features), splat(0), splat(0)
                 for edge in range(neighbours.shape[1]):
-                    h = (load_some(features, (neighbours[row, edge], start), held) - mean + waves[row, edge, run]) * (
-                        1 / 3
-                    )
+                    feature = load_some(features, (neighbours[row, edge], start), n_features)
+                    h = (feature - mean + edge_codes[row, edge, run]) * (1 / 3)
                     g = h * sin_turns(_turns(phase, offsets, row, edge, start, left) + 0.25)
-                    u = exp(log(absolute(g) + 1e-6) * power)
+                    u = exp(log(absolute(g) + POWER_EPSILON) * power)
                     u = u * _sign(g) if signed else u
                     store_some(term, (row, edge, start), left, u)
                     first, second = first + u, second + u * u
@@ -158,7 +164,7 @@ def taylor_gradients(
     signed: bool,
     d_sums: np.ndarray,
     features: np.ndarray,
-    waves: np.ndarray,
+    edge_codes: np.ndarray,
     offsets: np.ndarray,
     neighbours: np.ndarray,
     d_term: np.ndarray,
@@ -168,37 +174,36 @@ def taylor_gradients(
     """Returns the gradient of the power. Lanes past a run's end get no gradient, so they add nothing."""
     length, k, d_power = phase.shape[1] // 6, neighbours.shape[1], 0.0
     for row in range(len(neighbours)):
-        by_power = splat(0)
+        d_power_lanes = splat(0)
         for run in range(6):
             for step in range(0, length, WIDTH):
                 start, left = run * length + step, length - step
-                held = left if run < 3 else 0
-                mean = _mean_feature(features, neighbours, row, start, held)
+                n_features = left if run < 3 else 0
+                mean = _mean_feature(features, neighbours, row, start, n_features)
                 d_first, d_second = load_some(d_sums, (0, start), left), load_some(d_sums, (1, start), left) * 2
-                by_x = by_y = by_z = by_one = d_mean = splat(0)
+                d_x = d_y = d_z = d_bias = d_mean = splat(0)
                 for edge in range(k):
-                    h = (load_some(features, (neighbours[row, edge], start), held) - mean + waves[row, edge, run]) * (
-                        1 / 3
-                    )
+                    feature = load_some(features, (neighbours[row, edge], start), n_features)
+                    h = (feature - mean + edge_codes[row, edge, run]) * (1 / 3)
                     turns = _turns(phase, offsets, row, edge, start, left)
                     cosine = sin_turns(turns + 0.25)
-                    size, sign = absolute(h * cosine) + 1e-6, _sign(h * cosine)
+                    size, sign = absolute(h * cosine) + POWER_EPSILON, _sign(h * cosine)
                     logarithm = log(size)
                     u = exp(logarithm * power)
                     u = u * sign if signed else u
-                    by_log = (load_some(d_term, (row, edge, start), left) + d_first + d_second * u) * u
-                    by_power += by_log * logarithm
-                    d_g = by_log * sign * power / size
+                    d_log = (load_some(d_term, (row, edge, start), left) + d_first + d_second * u) * u
+                    d_power_lanes += d_log * logarithm
+                    d_g = d_log * sign * power / size
                     d_turns, d_h = d_g * h * sin_turns(turns) * -_TURN, d_g * cosine * (1 / 3)
-                    by_x, by_y = by_x + d_turns * offsets[row, edge, 0], by_y + d_turns * offsets[row, edge, 1]
-                    by_z, by_one, d_mean = by_z + d_turns * offsets[row, edge, 2], by_one + d_turns, d_mean - d_h
-                    if held:
+                    d_x, d_y = d_x + d_turns * offsets[row, edge, 0], d_y + d_turns * offsets[row, edge, 1]
+                    d_z, d_bias, d_mean = d_z + d_turns * offsets[row, edge, 2], d_bias + d_turns, d_mean - d_h
+                    if n_features:
                         _add(d_features, (neighbours[row, edge], start), left, d_h)
-                for edge in range(k if held else 0):
+                for edge in range(k if n_features else 0):
                     _add(d_features, (neighbours[row, edge], start), left, d_mean / k)
-                for axis, gradient in enumerate((by_x, by_y, by_z, by_one)):
+                for axis, gradient in enumerate((d_x, d_y, d_z, d_bias)):
                     _add(d_phase, (axis, start), left, gradient)
-        d_power += total(by_power)
+        d_power += total(d_power_lanes)
     return d_power
 
 
@@ -211,6 +216,7 @@ def interpolation_gradients(
     d_values: np.ndarray,
     d_weight: np.ndarray,
 ) -> None:
+    """The backward pass of an interpolation into the last columns of some rows."""
     width, lead = values.shape[1], d_rows.shape[1] - values.shape[1]
     for row in range(len(index)):
         for edge in range(index.shape[1]):

@@ -7,14 +7,31 @@ from fewpoint.ops.cpu.edges import difference_scale, scaled_differences
 from fewpoint.ops.simd import WIDTH, absolute, exp, kernel, load_some, maximum, sin_turns, splat, store_some
 
 
-def pool_modulated(edges: Edges, position_waves: np.ndarray, colour_waves: np.ndarray, form: np.ndarray) -> np.ndarray:
-    pooled = np.empty((*edges.centres.shape, 6 * len(position_waves)), np.float32)
+def pool_modulated(
+    edges: Edges, position_frequencies: np.ndarray, colour_frequencies: np.ndarray, form: np.ndarray
+) -> np.ndarray:
+    pooled = np.empty((*edges.centres.shape, 6 * len(position_frequencies)), np.float32)
     for block, out in enumerate(pooled):
-        links, features = (edges.centres[block], edges.neighbours[block]), edges.features[block]
-        offsets = scaled_differences(edges.position[block], *links)
-        tints = np.zeros_like(offsets) if edges.colour is None else scaled_differences(edges.colour[block], *links)
-        scale = difference_scale(features, *links)
-        _pool(features, scale, *links, offsets, tints, position_waves, colour_waves, form, out)
+        centres, neighbours = edges.centres[block], edges.neighbours[block]
+        features = edges.features[block]
+        offsets = scaled_differences(edges.position[block], centres, neighbours)
+        if edges.colour is None:
+            colour_offsets = np.zeros_like(offsets)
+        else:
+            colour_offsets = scaled_differences(edges.colour[block], centres, neighbours)
+        scale = difference_scale(features, centres, neighbours)
+        _pool(
+            features,
+            scale,
+            centres,
+            neighbours,
+            offsets,
+            colour_offsets,
+            position_frequencies,
+            colour_frequencies,
+            form,
+            out,
+        )
     return pooled
 
 
@@ -31,34 +48,39 @@ def _pool(
     centres: np.ndarray,
     neighbours: np.ndarray,
     offsets: np.ndarray,
-    tints: np.ndarray,
-    position_waves: np.ndarray,
-    colour_waves: np.ndarray,
+    colour_offsets: np.ndarray,
+    position_frequencies: np.ndarray,
+    colour_frequencies: np.ndarray,
     form: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    waves, k = len(position_waves), neighbours.shape[1]
-    (xx, xp, xc), (px, pp, pc), (cx, cp, cc) = form[0], form[1], form[2]
+    n_frequencies = len(position_frequencies)
+    k = neighbours.shape[1]
+    xx, xp, xc = form[0]  # what x is multiplied by: 1, Ep and Ec
+    px, pp, pc = form[1]
+    cx, cp, cc = form[2]
     for row in range(len(centres)):
         # Six runs of channels: the sines and the cosines of each axis. The first three meet df, the rest f[c].
         for run in range(6):
-            axis, phase, source = run // 2, np.float32(0.25 * (run % 2)), run % 3 * waves
-            for start in range(0, waves, WIDTH):
-                left = waves - start
-                position_wave = load_some(position_waves, start, left)
-                colour_wave = load_some(colour_waves, start, left)
+            axis = run // 2
+            phase = np.float32(0.25 * (run % 2))  # a cosine is a sine, a quarter turn on
+            source = run % 3 * n_frequencies
+            for start in range(0, n_frequencies, WIDTH):
+                left = n_frequencies - start
+                position_frequency = load_some(position_frequencies, start, left)
+                colour_frequency = load_some(colour_frequencies, start, left)
                 centre = load_some(features, (centres[row], source + start), left)
                 highest, summed = splat(-np.inf), splat(0)
                 for edge in range(k):
                     x = centre
                     if run < 3:
                         x = (load_some(features, (neighbours[row, edge], source + start), left) - centre) * scale
-                    p = sin_turns(position_wave * offsets[row, edge, axis] + phase)
-                    c = sin_turns(colour_wave * tints[row, edge, axis] + phase)
+                    p = sin_turns(position_frequency * offsets[row, edge, axis] + phase)
+                    c = sin_turns(colour_frequency * colour_offsets[row, edge, axis] + phase)
                     y = x * (xx + p * xp + c * xc) + p * (px + p * pp + c * (pc + cp)) + c * (cx + c * cc)
                     highest = maximum(y, highest)
                     summed += y
-                store_some(out, (row, run * waves + start), left, highest + summed * (1 / k))
+                store_some(out, (row, run * n_frequencies + start), left, highest + summed * (1 / k))
 
 
 @kernel

@@ -20,7 +20,7 @@ from fewpoint.ops.simd import (
     where,
 )
 
-_GROUPS = MAX_NEIGHBOURS
+_GROUPS = MAX_NEIGHBOURS  # points are dealt into so many groups, whose minima bound the k-th distance
 
 
 def take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -39,8 +39,9 @@ def nearest(queries: np.ndarray, position: np.ndarray, k: int) -> tuple[np.ndarr
     index = np.zeros((*queries.shape[:2], k), np.int32)
     squared = np.zeros(index.shape, np.float32)
     for block, axes in enumerate(_by_axis(position, np.inf)):
-        scratch = np.empty(axes.shape[1], np.float32), np.empty(_GROUPS, np.float32)
-        _search(np.ascontiguousarray(queries[block]), axes, *scratch, index[block], squared[block])
+        distances = np.empty(axes.shape[1], np.float32)
+        minima = np.empty(_GROUPS, np.float32)
+        _search(np.ascontiguousarray(queries[block]), axes, distances, minima, index[block], squared[block])
     return index, squared
 
 
@@ -48,7 +49,8 @@ def _by_axis(position: np.ndarray, padding: np.ndarray | float) -> np.ndarray:
     """B x 3 x n, with n padded to whole groups."""
     blocks, count, _ = position.shape
     axes = np.empty((blocks, 3, count + -count % _GROUPS), np.float32)
-    axes[:, :, :count], axes[:, :, count:] = position.mT, padding
+    axes[:, :, :count] = position.mT
+    axes[:, :, count:] = padding
     return axes
 
 
@@ -60,17 +62,21 @@ def _squared_distances(axes: np.ndarray, start: int, x: float, y: float, z: floa
 
 @kernel
 def _sample(axes: np.ndarray, gaps: np.ndarray, picked: np.ndarray) -> None:
+    """Farthest point sampling of one block. `gaps` holds each point's squared distance to the nearest pick."""
     for turn in range(1, len(picked)):
         last = picked[turn - 1]
         x, y, z = axes[0, last], axes[1, last], axes[2, last]
-        widest, owner, numbers = splat(-1), splat(0), lane_numbers(0)
+        widest = splat(-1)  # each lane's largest gap so far
+        owner = splat(0)  # and the point that has it
+        numbers = lane_numbers(0)
         for start in range(0, len(gaps), WIDTH):
             gap = minimum(_squared_distances(axes, start, x, y, z), load(gaps, start))
             store(gaps, start, gap)
             owner = where(gap > widest, numbers, owner)
             widest = maximum(gap, widest)
             numbers += WIDTH
-        picked[turn] = -largest(where(widest >= largest(widest), 0 - owner, -np.inf))
+        is_widest = widest >= largest(widest)
+        picked[turn] = -largest(where(is_widest, 0 - owner, -np.inf))  # the first of them
 
 
 @inline
@@ -96,6 +102,7 @@ def _search(
     index: np.ndarray,
     squared: np.ndarray,
 ) -> None:
+    """Brute force in two passes: all distances and a bound on the k-th, then the points within that bound."""
     k = index.shape[1]
     for query in range(len(queries)):
         x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
@@ -106,7 +113,8 @@ def _search(
                 store(distances, start, distance)
                 least = minimum(distance, least)
             store(minima, part, least)
-        bound, found = _bound(minima, k), 0
+        bound = _bound(minima, k)
+        found = 0
         for start in range(0, len(distances), _GROUPS):
             within = 0
             for part in range(0, _GROUPS, WIDTH):
@@ -115,7 +123,7 @@ def _search(
                 point = start + lowest_bit(within)
                 within &= within - 1
                 slot = found
-                if found >= k:
+                if found >= k:  # it can only take the place of the farthest so far
                     slot, worst = 0, squared[query, 0]
                     for other in range(1, k):
                         slot = other if squared[query, other] >= worst else slot

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fewpoint.errors import InputError
 from fewpoint.ops import Edges, Projection, Stencil
-from fewpoint.ops.torch import forms
+from fewpoint.ops.torch import dispatch
 from fewpoint.ops.torch.dense import gelu, take
 from fewpoint.ops.torch.projected import ProjectedEdges
 
@@ -33,9 +33,12 @@ __all__ = [
     "take",
 ]
 
+_BATCHES_A_GPU = 3  # a batch may take a third of its memory
+_BATCH_BYTES = 2 << 30  # on any other device
+
 
 def converter(device: str) -> Callable[[np.ndarray], Tensor]:
-    """From NumPy to float32 on a device, which is checked here."""
+    """A function that turns NumPy arrays into float32 tensors on a device. An unusable device is refused here."""
     try:
         place = torch.device(device)
         if place.type == "cuda" and not torch.cuda.is_available():
@@ -53,7 +56,9 @@ def converter(device: str) -> Callable[[np.ndarray], Tensor]:
 
 
 def batch_bytes(values: Tensor) -> int:
-    return torch.cuda.get_device_properties(values.device).total_memory // 3 if values.is_cuda else 2 << 30
+    if values.is_cuda:
+        return torch.cuda.get_device_properties(values.device).total_memory // _BATCHES_A_GPU
+    return _BATCH_BYTES
 
 
 @contextmanager
@@ -71,15 +76,15 @@ def one_thread() -> Iterator[None]:
 
 
 def farthest_points(position: Tensor, count: int) -> Tensor:
-    return forms.for_values(position).farthest_points(position, count)
+    return dispatch.for_values(position).farthest_points(position, count)
 
 
 def nearest(queries: Tensor, position: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    return forms.for_values(position).nearest(queries, position, k)
+    return dispatch.for_values(position).nearest(queries, position, k)
 
 
-def pool_modulated(edges: Edges, position_waves: Tensor, colour_waves: Tensor, form: Tensor) -> Tensor:
-    return forms.for_values(edges.features).pool_modulated(edges, position_waves, colour_waves, form)
+def pool_modulated(edges: Edges, position_frequencies: Tensor, colour_frequencies: Tensor, form: Tensor) -> Tensor:
+    return dispatch.for_values(edges.features).pool_modulated(edges, position_frequencies, colour_frequencies, form)
 
 
 def pool_projected(edges: Edges, low: Projection, high: Projection | None) -> Tensor:
@@ -88,12 +93,12 @@ def pool_projected(edges: Edges, low: Projection, high: Projection | None) -> Te
 
 
 def interpolate(values: Tensor, stencil: Stencil, shift: Tensor, after: Tensor | None = None) -> Tensor:
-    return forms.for_values(values).interpolate(values, stencil, shift, after)
+    return dispatch.for_values(values).interpolate(values, stencil, shift, after)
 
 
 def interpolation_moments(values: Tensor, stencil: Stencil) -> tuple[Tensor, Tensor]:
-    return forms.for_values(values).interpolation_moments(values, stencil)
+    return dispatch.for_values(values).interpolation_moments(values, stencil)
 
 
 def scatter(values: Tensor, stencil: Stencil, count: int) -> Tensor:
-    return forms.for_values(values).scatter(values, stencil, count)
+    return dispatch.for_values(values).scatter(values, stencil, count)

@@ -6,19 +6,24 @@ from torch import Tensor, nn
 from fewpoint.methods.networks.config import TrainedNetwork
 from fewpoint.methods.networks.levels import Modulated, Projected
 from fewpoint.ops import Edges
-from fewpoint.ops.torch import ProjectedEdges
+from fewpoint.ops.torch.projected import LearnedTerm, ProjectedEdges
+
+POWER_RANGE = (1, 3)  # that HiConv's learned power is held in
 
 
 def affine(norm: nn.BatchNorm1d, mean: Tensor, variance: Tensor, count: int) -> Tensor:
     """A BatchNorm as a 2 x C scale and shift, given its batch's statistics, so the batch need not be stored."""
     assert norm.running_mean is not None
     assert norm.running_var is not None
-    if norm.training:
-        with torch.no_grad():
-            norm.running_mean.lerp_(mean, norm.momentum or 0)
-            norm.running_var.lerp_(variance * count / max(count - 1, 1), norm.momentum or 0)
-    else:
-        mean, variance = norm.running_mean, norm.running_var
+    if not norm.training:
+        return _scale_and_shift(norm, norm.running_mean, norm.running_var)
+    with torch.no_grad():
+        norm.running_mean.lerp_(mean, norm.momentum or 0)
+        norm.running_var.lerp_(variance * count / max(count - 1, 1), norm.momentum or 0)
+    return _scale_and_shift(norm, mean, variance)
+
+
+def _scale_and_shift(norm: nn.BatchNorm1d, mean: Tensor, variance: Tensor) -> Tensor:
     scale = norm.weight * (variance + norm.eps).rsqrt()
     return torch.stack([scale, norm.bias - mean * scale])
 
@@ -28,17 +33,22 @@ class NormedLevel(nn.Module):
 
     def __init__(self, rule: Modulated, width: int) -> None:
         super().__init__()
-        self.rule, self.norm = rule, nn.BatchNorm1d(width).requires_grad_(False).eval()
-        self.seen: list[Tensor] | None = None  # collects each block's mean and mean square while it is a list
+        self.rule = rule
+        self.norm = nn.BatchNorm1d(width).requires_grad_(False).eval()
+        self.moments: list[Tensor] | None = None  # while it is a list, it collects each block's mean and mean square
 
     def train(self, mode: bool = True) -> "NormedLevel":
+        """Stay in inference mode: the statistics are measured once, before training."""
         return self
 
     def forward(self, edges: Edges) -> Tensor:
         pooled = self.rule.pool(edges)
-        if self.seen is not None:
-            self.seen += torch.stack([torch.as_tensor(pooled).mean(1), torch.as_tensor(pooled).square().mean(1)], 1)
-        scale, shift = affine(self.norm, torch.empty(0), torch.empty(0), 0)
+        if self.moments is not None:
+            values = torch.as_tensor(pooled)
+            self.moments += torch.stack([values.mean(1), values.square().mean(1)], 1)
+        assert self.norm.running_mean is not None
+        assert self.norm.running_var is not None
+        scale, shift = _scale_and_shift(self.norm, self.norm.running_mean, self.norm.running_var)
         if not isinstance(pooled, Tensor):
             scale, shift = scale.numpy(), shift.numpy()
         return self.rule.ops.gelu(pooled * scale + shift)
@@ -49,22 +59,37 @@ class TaylorConv(nn.Module):
 
     def __init__(self, rule: Projected, width: int, network: TrainedNetwork) -> None:
         super().__init__()
-        self.rule, self.signed = rule, network.sign and network.power != "rbf"
-        self.phase, self.phase_norm, self.norm = nn.Linear(3, width), nn.BatchNorm1d(width), nn.BatchNorm1d(width)
-        self.power = nn.Parameter(torch.tensor([2.0 if network.power == "rbf" else 1.0]), network.power == "learned")
+        self.rule = rule
+        self.signed = network.sign and network.power != "rbf"
+        self.phase = nn.Linear(3, width)
+        self.phase_norm = nn.BatchNorm1d(width)
+        self.norm = nn.BatchNorm1d(width)
+        first_power = 2.0 if network.power == "rbf" else 1.0
+        self.power = nn.Parameter(torch.tensor([first_power]), requires_grad=network.power == "learned")
 
     def forward(self, edges: Edges) -> Tensor:
         assert self.rule.high is not None
-        projected, count = ProjectedEdges(edges), edges.neighbours.numel()
-        # The phase is linear in dp, so its statistics follow from dp's, and its norm folds into it.
-        offsets, weight = projected.offsets.reshape(-1, 3), self.phase.weight
-        spread = offsets.T @ offsets / count - offsets.mean(0).outer(offsets.mean(0))
-        scale, shift = affine(
-            self.phase_norm, self.phase(offsets.mean(0)), (weight @ spread * weight).sum(1).clamp(min=0), count
-        )
-        phase = torch.cat([weight.T * scale, (self.phase.bias * scale + shift)[None]])
-        held = self.power + (self.power.clamp(1, 3) - self.power).detach()  # a plain clamp has no gradient at its ends
-        term, sums = projected.learned_term(phase, held, self.signed)
-        mean = sums[0] / count
-        norm = affine(self.norm, mean, (sums[1] / count - mean.square()).clamp(min=0), count)
-        return projected.low(self.rule.low) + projected.high(self.rule.high, (term, norm))
+        projected = ProjectedEdges(edges)
+        n_edges = edges.neighbours.numel()
+        phase = self._normed_phase(projected.offsets.reshape(-1, 3))
+        # A plain clamp has no gradient at its ends.
+        power = self.power + (self.power.clamp(*POWER_RANGE) - self.power).detach()
+        term, sums = projected.learned_term(phase, power, self.signed)
+        mean = sums[0] / n_edges
+        variance = (sums[1] / n_edges - mean.square()).clamp(min=0)
+        learned = LearnedTerm(term, affine(self.norm, mean, variance, n_edges))
+        return projected.low(self.rule.low) + projected.high(self.rule.high, learned)
+
+    def _normed_phase(self, offsets: Tensor) -> Tensor:
+        """The phase's linear map with its BatchNorm folded in, as 4 x C: three rows for dp, and the bias.
+
+        The phase is linear in dp, so its statistics follow from those of the edges' offsets.
+        """
+        weight = self.phase.weight
+        mean_offset = offsets.mean(0)
+        covariance = offsets.T @ offsets / len(offsets) - mean_offset.outer(mean_offset)
+        mean = self.phase(mean_offset)
+        variance = (weight @ covariance * weight).sum(1).clamp(min=0)
+        scale, shift = affine(self.phase_norm, mean, variance, len(offsets))
+        bias = self.phase.bias * scale + shift
+        return torch.cat([weight.T * scale, bias[None]])

@@ -1,53 +1,80 @@
 """An encoder with a trained head."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fewpoint._utils import parallel
 from fewpoint.methods.networks.config import TrainedNetwork
 from fewpoint.methods.networks.encoder import Blocks, Encoder, open_encoder
-from fewpoint.methods.networks.features import Features
 from fewpoint.methods.networks.levels import Draws
-from fewpoint.methods.networks.trained.heads import AttentionHead, Classes, Projection, ResidualHead, Ways, way_sums
+from fewpoint.methods.networks.trained import residual
+from fewpoint.methods.networks.trained.heads import AttentionHead, Projection, ResidualHead, Supports, Ways
 from fewpoint.methods.networks.trained.levels import NormedLevel, TaylorConv
-from fewpoint.ops import Stencil
 from fewpoint.ops import torch as torch_ops
 
 
 class TrainedNet(nn.Module):
-    """`embed` blocks, make `classes` of the supports, and `score` the queries."""
+    """One of the papers' encoders with a trained head.
+
+    `net(supports, masks, queries)` takes ways x shots `Blocks`, a boolean mask of shape (n,) for each, and a list of
+    `Blocks`; each of those holds one block. It gives each query's scores, of shape (n, 1 + ways), with the background
+    first. Its steps are `embed`, `classes` and `score`.
+
+    Parameters
+    ----------
+    network : TrainedNetwork
+        The settings.
+    draws : mapping of str to ndarray
+        The random frequencies of the encoder's levels.
+    device : str, default "cpu"
+
+    Examples
+    --------
+    >>> from fewpoint.methods.networks.config import TRAINED
+    >>> from fewpoint.methods.networks.levels import draw
+    >>> net = TrainedNet(TRAINED["seg-pn"], draw(TRAINED["seg-pn"], seed=0))
+    >>> support, query = (Blocks.of(xyz, None) for xyz in np.random.rand(2, 1, 256, 3))
+    >>> net([[support]], [[np.arange(256) < 100]], [query])[0].shape
+    torch.Size([256, 2])
+    """
 
     def __init__(self, network: TrainedNetwork, draws: Draws, device: str = "cpu") -> None:
         super().__init__()
-        self.network, self.device, self.convert = network, device, torch_ops.converter(device)
+        self.network = network
+        self.device = device
+        self.convert = torch_ops.converter(device)
         self.learns_levels = network.rule == "taylor"
-        # A frozen encoder needs no gradients, so on the CPU it runs on the fused kernels alone.
-        self.encoder = (
-            Encoder(network, draws, torch_ops, self.convert)
-            if self.learns_levels
-            else open_encoder(network, draws, device)
-        )
+        if self.learns_levels:
+            self.encoder = Encoder(network, draws, torch_ops, self.convert)
+        else:  # a frozen encoder needs no gradients, so on the CPU it runs on the Numba kernels alone
+            self.encoder = open_encoder(network, draws, device)
         self.head: Any
         if network.head == "residual":
             self.head = ResidualHead(len(network.branches) * len(network.widths))
         else:
             self._give_levels_weights()
             self.project = Projection(sum(network.widths), network.linear_maps)
-            options = {name: getattr(network, name) for name in ("pool", "pull", "push", "wiring")}
-            self.head = AttentionHead(network.head, self.project.widths[-1], **options)
+            self.head = AttentionHead(
+                network.head,
+                self.project.widths[-1],
+                pool=network.pool,
+                pull=network.pull,
+                push=network.push,
+                wiring=network.wiring,
+            )
         self.to(device)
 
     def embed(self, blocks: Sequence[Blocks]) -> list[Tensor]:
         """n x C features for each block. In training the blocks are one batch of the BatchNorms."""
-        if self.training or self.device != "cpu":
-            spans = [slice(None)] if self.training else self.encoder.batches([each.xyz.shape[1] for each in blocks])
-            return [block for span in spans for block in self._embed(blocks[span])]
+        if self.training:
+            return list(self._embed(blocks))
+        if self.device != "cpu":
+            spans = self.encoder.batches([block.xyz.shape[1] for block in blocks])
+            return [features for span in spans for features in self._embed(blocks[span])]
 
         def embed_one(block: Blocks) -> Tensor:
             with torch.no_grad(), torch_ops.one_thread():
@@ -55,106 +82,78 @@ class TrainedNet(nn.Module):
 
         return parallel.each(embed_one, blocks)
 
-    def classes(self, supports: Ways, masks: Ways, background: bool = True) -> Classes:
-        if self.network.head != "residual":
-            return self.head.classes(supports, masks, background)
-        sums = way_sums(supports, masks, self._sums)
-        # Each way is set against the background or, where there is none, against the other ways.
-        own, means = sums[:, 1], functional.normalize(sums[:, 1], dim=-1)
-        return Classes(own, (sums[:, 0].sum(0).expand_as(own) if background else means.sum(0) - means)[None])
+    def classes(self, supports: Ways, masks: Ways, background: bool = True) -> Supports:
+        """What the head keeps of ways x shots embedded blocks and their masks."""
+        if self.network.head == "residual":
+            return residual.summarise(self.network, supports, masks, background)
+        return self.head.classes(supports, masks, background)
 
-    def score(self, classes: Classes, queries: Sequence[Tensor], background: bool = True) -> list[Tensor]:
-        """n x classes for each query."""
+    def score(self, classes: Supports, queries: Sequence[Tensor], background: bool = True) -> list[Tensor]:
+        """n x classes scores for each embedded query."""
         if self.network.head != "residual":
-            return [query @ each.T for query, each in zip(queries, self.head.adjust(classes, queries), strict=True)]
+            adjusted = self.head.adjust(classes, queries)
+            return [query @ prototypes.T for query, prototypes in zip(queries, adjusted, strict=True)]
+        # In training the queries are one batch of the head's BatchNorm. Otherwise they may differ in size.
         batches = [torch.stack(list(queries))] if self.training else [query[None] for query in queries]
-        return [each for batch in batches for each in self._residual_scores(classes, batch, background)]
+        return [
+            scores
+            for batch in batches
+            for scores in residual.score(self.network, self.head, classes, batch, background)
+        ]
 
     def forward(
         self, supports: Sequence[Sequence[Blocks]], masks: Sequence[Sequence[np.ndarray]], queries: Sequence[Blocks]
     ) -> list[Tensor]:
-        flat, shots = [block for way in supports for block in way], len(supports[0])
-        features = self.embed(flat) + self.embed(queries) if self.training else self.embed([*flat, *queries])
-        return self.answer([features[span] for span in parallel.spans(len(flat), shots)], masks, features[len(flat) :])
+        support_blocks = [block for way in supports for block in way]
+        if self.training:  # the BatchNorms see the supports as one batch, and the queries as another
+            features = self.embed(support_blocks) + self.embed(queries)
+        else:
+            features = self.embed([*support_blocks, *queries])
+        n_supports = len(support_blocks)
+        by_way = [features[span] for span in parallel.spans(n_supports, len(supports[0]))]
+        return self.answer(by_way, masks, features[n_supports:])
 
     def answer(self, supports: Ways, masks: Sequence[Sequence[np.ndarray]], queries: Sequence[Tensor]) -> list[Tensor]:
+        """The scores of an episode whose blocks are embedded already."""
         inside = [[torch.as_tensor(mask, device=self.device) for mask in way] for way in masks]
         return self.score(self.classes(supports, inside), queries)
 
     @torch.no_grad()
     def measure_levels(self, blocks: Sequence[Blocks]) -> None:
         """Give TFS3D-T's levels the mean and variance of these blocks, each level in turn."""
+        branch = next(iter(self.network.branches))
         for level in self.children():
             if isinstance(level, NormedLevel):
-                level.seen = []
+                level.moments = []
                 for block in blocks:
-                    self.encoder.descend(block, next(iter(self.network.branches)))
-                (mean, square), level.seen = torch.stack(level.seen).mean(0), None
-                level.norm.running_mean, level.norm.running_var = mean, (square - mean.square()).clamp(min=0)
+                    self.encoder.descend(block, branch)
+                mean, mean_square = torch.stack(level.moments).mean(0)
+                level.moments = None
+                level.norm.running_mean = mean
+                level.norm.running_var = (mean_square - mean.square()).clamp(min=0)
 
     def _give_levels_weights(self) -> None:
+        """Wrap each of the encoder's fixed levels in a module. Seg-PN's have no weights, and stay as they are."""
+        if self.network.rule == "low":
+            return
         (levels,) = self.encoder.levels.values()
-        for number, (rule, width) in enumerate(zip(levels, self.network.widths[1:], strict=True)):
-            if self.network.rule != "low":
-                fixed: Any = rule
-                levels[number] = module = (
-                    TaylorConv(fixed, width, self.network) if self.learns_levels else NormedLevel(fixed, width)
-                )
-                self.add_module(f"level{number + 1}", module)
+        for index, width in enumerate(self.network.widths[1:]):
+            rule: Any = levels[index]
+            module = TaylorConv(rule, width, self.network) if self.learns_levels else NormedLevel(rule, width)
+            levels[index] = module
+            self.add_module(f"level{index + 1}", module)
 
     def _embed(self, blocks: Sequence[Blocks]) -> Tensor:
-        residual = self.network.head == "residual"
-
-        def encode(some: Blocks) -> Tensor:
-            parts = [
-                torch.as_tensor((each if residual else _unit(each)).dense())
-                for each in self.encoder.branches(some).values()
-            ]
-            return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
-
+        """B x n x C features of blocks of one size."""
         if self.learns_levels or self.device != "cpu" or len(blocks) == 1:
-            features = encode(Blocks.join(blocks))
+            features = self._encode(Blocks.join(blocks))
         else:
-            features = torch.from_numpy(np.concatenate(parallel.each(encode, blocks)))
-        return features if residual else self.project(features, unit=True)
+            features = torch.from_numpy(np.concatenate(parallel.each(self._encode, blocks)))
+        return features if self.network.head == "residual" else self.project(features, unit=True)
 
-    def _sums(self, features: Tensor, inside: Tensor) -> Tensor:
-        """2 x C sums outside and inside the mask, made as the training-free head makes them."""
-        weights, parts = torch.stack([~inside, inside]).float(), features.chunk(len(self.network.branches), -1)
-        return torch.cat(
-            [
-                (weights / part.norm(dim=-1) if branch == "unit" else weights) @ part
-                for branch, part in zip(self.network.branches, parts, strict=True)
-            ],
-            -1,
-        )
-
-    def _residual_scores(self, classes: Classes, queries: Tensor, background: bool) -> Tensor:
-        network, prototypes = self.network, torch.cat([classes.prototypes, classes.pooled[0]])
-        groups = list(
-            zip(
-                *(each.split(network.widths * len(network.branches), -1) for each in (queries, prototypes)), strict=True
-            )
-        )
-        dots = torch.stack([points @ means.T for points, means in groups], -1)
-        squares = [torch.stack([pair[side].norm(dim=-1).square() for pair in groups], -1) for side in (0, 1)]
-
-        def cosines(size: int) -> Tensor:
-            dot, of_points, of_means = (each.unflatten(-1, (-1, size)).sum(-1) for each in (dots, *squares))
-            return dot / (of_points[:, :, None] * of_means).sqrt().clamp(min=1e-12)
-
-        weights = self.convert(np.log(list(network.branches.values())))
-        free, rest = (weights - network.gamma * (1 - cosines(len(network.widths)))).logsumexp(-1).chunk(2, -1)
-        if not background:
-            rest = free.amax(-1, keepdim=True)
-        elif network.floor:
-            rest = rest.clamp(min=float(np.log(network.floor)))
-        odds = self.head(*cosines(1).chunk(2, 2), free - rest)
-        return functional.pad(odds, (int(background), 0))
-
-
-def _unit(features: Features) -> Features:
-    """Scaled to length 1 before they are made dense, which saves two passes over the large array."""
-    share = 1 / features.lengths[..., None]
-    stencil = Stencil(features.stencil.points, features.stencil.weight * share)
-    return replace(features, fine=features.fine * share, stencil=stencil, shift=features.shift * share)
+    def _encode(self, blocks: Blocks) -> Tensor:
+        """The encoder's branches side by side for the residual head, and its one branch at length 1 for the others."""
+        branches = list(self.encoder.branches(blocks).values())
+        if self.network.head != "residual":
+            return torch.as_tensor(branches[0].normalised().dense())
+        return torch.cat([torch.as_tensor(features.dense()) for features in branches], -1)

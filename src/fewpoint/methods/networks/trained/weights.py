@@ -15,21 +15,24 @@ from fewpoint.methods.networks.trained.network import TrainedNet
 
 
 def arrays_of(net: TrainedNet) -> dict[str, np.ndarray]:
+    """A copy of the network's draws and parameters, by their stored names."""
     tensors = {name: tensor.cpu().numpy().copy() for name, tensor in net.state_dict().items()}
     return prefixed("draws", net.encoder.draws) | prefixed("net", tensors)
 
 
 def restore(net: TrainedNet, arrays: Mapping[str, np.ndarray]) -> TrainedNet:
+    """Load stored parameters into a network."""
     net.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "net").items()})
     return net
 
 
 def header_of(method: str, network: TrainedNetwork, trained_on: list[str]) -> dict[str, Any]:
+    """The header of a weights file. `trained_on` names the training classes."""
     return {"method": method, "settings": dataclasses.asdict(network), "trained_on": trained_on}
 
 
 def rebuild(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str) -> TrainedNet:
-    """Ready for inference."""
+    """The network that a weights file describes, ready for inference."""
     network = configured(TRAINED[header["method"]], header["settings"])
     try:
         with torch.random.fork_rng([]):  # making the modules draws numbers

@@ -1,4 +1,4 @@
-"""The level rules. A program takes a tile of centres and channels, and walks their edges."""
+"""The level rules. A program takes some centres and channels, and walks their edges."""
 
 import math
 
@@ -7,57 +7,60 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fewpoint.ops import Edges
+from fewpoint.ops import STD_EPSILON, Edges
 from fewpoint.ops.torch import dense
-from fewpoint.ops.torch.dense import FixedTerm, Links, Terms
-from fewpoint.ops.torch.gpu.launching import Tile, launch, need_gradients
+from fewpoint.ops.torch.dense import FixedTerm, Links, Pooled, Terms
+from fewpoint.ops.torch.gpu.launching import Tiling, launch, need_gradients
 
-_TILE = Tile(8, 64, 4)
+_TILING = Tiling(rows=8, channels=64, warps=4)
 
 
-def pool_edges(terms: Terms, term: Tensor | None = None, affine: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+def pool_edges(terms: Terms, term: Tensor | None = None, affine: Tensor | None = None) -> Pooled:
     if term is not None or need_gradients(terms.of_points, terms.of_centres, terms.folded):
         return dense.pool_edges(terms, term, affine)
     return _pool(terms, None)
 
 
 def pool_fixed(terms: Terms, term: FixedTerm) -> Tensor:
-    return dense.pool_fixed(terms, term) if need_gradients(terms.of_points, *term) else _pool(terms, term)[0]
+    if need_gradients(terms.of_points, *term):
+        return dense.pool_fixed(terms, term)
+    return _pool(terms, term).highest
 
 
-def pool_modulated(edges: Edges, position_waves: Tensor, colour_waves: Tensor, form: Tensor) -> Tensor:
+def pool_modulated(edges: Edges, position_frequencies: Tensor, colour_frequencies: Tensor, form: Tensor) -> Tensor:
     if need_gradients(edges.features):
-        return dense.pool_modulated(edges, position_waves, colour_waves, form)
-    links, (blocks, points, half) = Links(edges.centres, edges.neighbours), edges.features.shape
+        return dense.pool_modulated(edges, position_frequencies, colour_frequencies, form)
+    links = Links(edges.centres, edges.neighbours)
+    blocks, points, half = edges.features.shape
+    _, count, k = links.neighbours.shape
     offsets = dense.scaled(dense.differences(edges.position, links))
-    tints = torch.zeros_like(offsets) if edges.colour is None else dense.scaled(dense.differences(edges.colour, links))
-    _, spread = dense.edge_moments(pool_edges(Terms(edges.features, links)), links)
-    (_, count, k), waves = links.neighbours.shape, torch.stack([position_waves, colour_waves]) * (2 * math.pi)
+    if edges.colour is None:
+        colour_offsets = torch.zeros_like(offsets)
+    else:
+        colour_offsets = dense.scaled(dense.differences(edges.colour, links))
+    _, std = dense.edge_moments(pool_edges(Terms(edges.features, links)), links)
+    scales = 1 / (std + STD_EPSILON)
+    frequencies = torch.stack([position_frequencies, colour_frequencies]) * (2 * math.pi)
     out = offsets.new_empty(blocks, count, 2 * half)
-    arguments = edges.features, 1 / (spread + 1e-5), offsets, tints, *links, waves, form, out, points, count, k, half
-    launch(_modulated, _TILE.grid(*out.shape), *arguments, _TILE.rows, _TILE.channels, warps=_TILE.warps)
+    tensors = edges.features, scales, offsets, colour_offsets, *links, frequencies, form, out
+    sizes = points, count, k, half, _TILING.rows, _TILING.channels
+    launch(_modulated, _TILING.grid(*out.shape), *tensors, *sizes, warps=_TILING.warps)
     return out
 
 
-def _pool(terms: Terms, term: FixedTerm | None) -> tuple[Tensor, Tensor, Tensor]:
-    (blocks, points, width), (_, count, k) = terms.of_points.shape, terms.links.neighbours.shape
-    grid = _TILE.grid(blocks, count, width)
-    highest, parts = terms.of_points.new_empty(blocks, count, width), terms.of_points.new_empty(*grid[::-1], 2)
-    arguments = (
-        terms.of_points,
-        *terms.links,
-        *terms[2:],
-        *(term or [None] * 4),
-        highest,
-        parts,
-        points,
-        count,
-        k,
-        width,
-    )
-    launch(_projected, grid, *arguments, _TILE.rows, _TILE.channels, warps=_TILE.warps)
+def _pool(terms: Terms, term: FixedTerm | None) -> Pooled:
+    """With a fixed term, only the maximum is computed."""
+    blocks, points, width = terms.of_points.shape
+    _, count, k = terms.links.neighbours.shape
+    grid = _TILING.grid(blocks, count, width)
+    highest = terms.of_points.new_empty(blocks, count, width)
+    parts = terms.of_points.new_empty(*grid[::-1], 2)  # each program's part of the two sums
+    of_y = terms.of_points, *terms.links, terms.of_centres, terms.folded, terms.offset_codes
+    of_term = term or [None] * len(FixedTerm._fields)
+    sizes = points, count, k, width, _TILING.rows, _TILING.channels
+    launch(_projected, grid, *of_y, *of_term, highest, parts, *sizes, warps=_TILING.warps)
     total, squares = parts.sum((1, 2)).unbind(1)
-    return highest, total, squares
+    return Pooled(highest, total, squares)
 
 
 @triton.jit(do_not_specialize=["points", "count", "k"])
@@ -67,10 +70,10 @@ def _projected(
     neighbours: tl.tensor,
     of_centres: tl.tensor | None,
     folded: tl.tensor,
-    shapes: tl.tensor,
+    offset_codes: tl.tensor,
     scaled: tl.tensor | None,
     features: tl.tensor,
-    waves: tl.tensor,
+    edge_codes: tl.tensor,
     weights: tl.tensor,
     out: tl.tensor,
     parts: tl.tensor,
@@ -78,11 +81,13 @@ def _projected(
     count: int,
     k: int,
     width: tl.constexpr,
-    tile_rows: tl.constexpr,
-    tile_channels: tl.constexpr,
+    program_rows: tl.constexpr,
+    program_channels: tl.constexpr,
 ) -> None:
-    block, row, channel, real = _place(count, width, tile_rows, tile_channels)
-    inside, centre = channel < width, tl.load(centres + row)
+    """`dense.pool_edges` or, if `scaled` is given, `dense.pool_fixed`."""
+    block, row, channel, real = _place(count, width, program_rows, program_channels)
+    inside = channel < width
+    centre = tl.load(centres + row)
     of_points += block * points * width
     base = -tl.load(of_points + (centre * width + channel), inside, 0.0)
     if of_centres is not None:
@@ -92,20 +97,22 @@ def _projected(
         half: tl.constexpr = width // 2
         scaled, features = scaled + block * points * half, features + block * points * half
         own = _own_part(scaled, features, centre, channel, half)
-    highest, total, squares = tl.full(base.shape, -float("inf"), tl.float32), tl.zeros_like(base), tl.zeros_like(base)
+    highest = tl.full(base.shape, -float("inf"), tl.float32)
+    total = tl.zeros_like(base)
+    squares = tl.zeros_like(base)
     for turn in tl.range(k, loop_unroll_factor=2):
         edge = row * k + turn
         point = tl.load(neighbours + edge)
         y = base + tl.load(of_points + (point * width + channel), inside, 0.0)
         if of_centres is not None:
             for run in tl.static_range(6):
-                y += rows[run] * tl.load(shapes + edge * 6 + run)
+                y += rows[run] * tl.load(offset_codes + edge * 6 + run)
         if scaled is None:
             total += y
             squares += y * y
         else:
             x = own + tl.load(scaled + (point * half + channel), channel < half, 0.0)
-            y += (x + _by_run(waves, edge, channel, width, 6)) * _by_run(weights, edge, channel, width, 6)
+            y += (x + _by_run(edge_codes, edge, channel, width, 6)) * _by_run(weights, edge, channel, width, 6)
         highest = tl.maximum(highest, y)
     tl.store(out + row * width + channel, highest, real)
     parts += ((block * tl.num_programs(1) + tl.program_id(1)) * tl.num_programs(0) + tl.program_id(0)) * 2
@@ -118,34 +125,38 @@ def _modulated(
     features: tl.tensor,
     scales: tl.tensor,
     offsets: tl.tensor,
-    tints: tl.tensor,
+    colour_offsets: tl.tensor,
     centres: tl.tensor,
     neighbours: tl.tensor,
-    waves: tl.tensor,
+    frequencies: tl.tensor,
     form: tl.tensor,
     out: tl.tensor,
     points: int,
     count: int,
     k: int,
     half: tl.constexpr,
-    tile_rows: tl.constexpr,
-    tile_channels: tl.constexpr,
+    program_rows: tl.constexpr,
+    program_channels: tl.constexpr,
 ) -> None:
+    """`dense.pool_modulated`."""
     width: tl.constexpr = 2 * half
     sixth: tl.constexpr = width // 6
-    block, row, channel, real = _place(count, width, tile_rows, tile_channels)
+    block, row, channel, real = _place(count, width, program_rows, program_channels)
     features += block * points * half
     own = _own_part(features, features, tl.load(centres + row), channel, half)
     scale = tl.where(channel < half, tl.load(scales + block), 1.0)
-    position_wave, colour_wave = tl.load(waves + channel % sixth), tl.load(waves + sixth + channel % sixth)
+    position_frequency, colour_frequency = (
+        tl.load(frequencies + channel % sixth),
+        tl.load(frequencies + sixth + channel % sixth),
+    )
     phase = (channel // sixth % 2) * 1.5707963267948966  # a cosine is a sine, a quarter turn on
     by = [tl.load(form + entry) for entry in (0, 1, 2, 3, 4, 5, 6, 7, 8)]
     highest, total = tl.full(own.shape, -float("inf"), tl.float32), tl.zeros_like(own)
     for turn in range(k):
         edge = row * k + turn
         x = (own + tl.load(features + (tl.load(neighbours + edge) * half + channel), channel < half, 0.0)) * scale
-        position = tl.sin(_by_run(offsets, edge, channel, width, 3) * position_wave + phase)
-        colour = tl.sin(_by_run(tints, edge, channel, width, 3) * colour_wave + phase)
+        position = tl.sin(_by_run(offsets, edge, channel, width, 3) * position_frequency + phase)
+        colour = tl.sin(_by_run(colour_offsets, edge, channel, width, 3) * colour_frequency + phase)
         y = x * (by[0] + by[1] * position + by[2] * colour) + position * (by[3] + by[4] * position + by[5] * colour)
         y += colour * (by[6] + by[7] * position + by[8] * colour)
         highest, total = tl.maximum(highest, y), total + y
@@ -153,10 +164,11 @@ def _modulated(
 
 
 @triton.jit
-def _place(count: int, width: tl.constexpr, tile_rows: tl.constexpr, tile_channels: tl.constexpr) -> tuple:
+def _place(count: int, width: tl.constexpr, program_rows: tl.constexpr, program_channels: tl.constexpr) -> tuple:
     """This program's block, its rows among all blocks' centres, its channels, and which of those pairs exist."""
-    block, row = tl.program_id(2).to(tl.int64), tl.program_id(0) * tile_rows + tl.arange(0, tile_rows)[:, None]
-    channel = tl.program_id(1) * tile_channels + tl.arange(0, tile_channels)[None]
+    block = tl.program_id(2).to(tl.int64)
+    row = tl.program_id(0) * program_rows + tl.arange(0, program_rows)[:, None]
+    channel = tl.program_id(1) * program_channels + tl.arange(0, program_channels)[None]
     return block, block * count + tl.minimum(row, count - 1), channel, (row < count) & (channel < width)
 
 
@@ -165,7 +177,8 @@ def _own_part(
     first: tl.tensor, second: tl.tensor, centre: tl.tensor, channel: tl.tensor, half: tl.constexpr
 ) -> tl.tensor:
     """What the centre adds to x = concat(first[j] - first[c], second[c])."""
-    place, later = centre * half + channel, (channel >= half) & (channel < 2 * half)
+    place = centre * half + channel
+    later = (channel >= half) & (channel < 2 * half)
     return tl.load(second + (place - half), later, 0.0) - tl.load(first + place, channel < half, 0.0)
 
 

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from fewpoint.ops import Stencil
 from fewpoint.ops.torch import dense
-from fewpoint.ops.torch.gpu.launching import Tile, launch, need_gradients
+from fewpoint.ops.torch.gpu.launching import Tiling, launch, need_gradients
 
 # Tall and narrow, so that the coarse rows that a program gathers again and again stay in its L1 cache.
-_WIDE = Tile(512, 32, 32)
-_NARROW = Tile(64, 4, 4)  # for a head's few scores
+_WIDE = Tiling(rows=512, channels=32, warps=32)
+_NARROW = Tiling(rows=64, channels=4, warps=4)  # for a head's few scores
 
 
 def interpolate(values: Tensor, stencil: Stencil, shift: Tensor, after: Tensor | None = None) -> Tensor:
@@ -28,7 +28,7 @@ def interpolation_moments(values: Tensor, stencil: Stencil) -> tuple[Tensor, Ten
     if need_gradients(values, stencil.weight):
         return dense.interpolation_moments(values, stencil)
     blocks, count, _ = stencil.points.shape
-    parts = values.new_empty(blocks, triton.cdiv(values.shape[2], _tile(values).channels), 2, count)
+    parts = values.new_empty(blocks, triton.cdiv(values.shape[2], _tiling(values).channels), 2, count)
     _launch(values, stencil, None, parts, 0)
     sums, squares = parts.sum(1).unbind(1)
     return sums, squares
@@ -39,14 +39,16 @@ def scatter(values: Tensor, stencil: Stencil, count: int) -> Tensor:
     return dense.scatter(values.double(), stencil, count).float()
 
 
-def _tile(values: Tensor) -> Tile:
+def _tiling(values: Tensor) -> Tiling:
     return _WIDE if values.shape[2] >= _WIDE.channels else _NARROW
 
 
 def _launch(values: Tensor, stencil: Stencil, shift: Tensor | None, out: Tensor, lead: int) -> None:
-    (blocks, coarse, width), (_, count, k), tile = values.shape, stencil.points.shape, _tile(values)
-    arguments = values, *stencil, shift, out, coarse, count, k, width, lead, tile.rows, tile.channels
-    launch(_interpolate, tile.grid(blocks, count, width), *arguments, warps=tile.warps)
+    blocks, coarse, width = values.shape
+    _, count, k = stencil.points.shape
+    tiling = _tiling(values)
+    arguments = values, *stencil, shift, out, coarse, count, k, width, lead, tiling.rows, tiling.channels
+    launch(_interpolate, tiling.grid(blocks, count, width), *arguments, warps=tiling.warps)
 
 
 @triton.jit(do_not_specialize=["coarse", "count", "k"])
@@ -61,15 +63,15 @@ def _interpolate(
     k: int,
     width: tl.constexpr,
     lead: tl.constexpr,
-    tile_rows: tl.constexpr,
-    tile_channels: tl.constexpr,
+    program_rows: tl.constexpr,
+    program_channels: tl.constexpr,
 ) -> None:
-    """Writes the rows or, with no shift, only this tile's share of their moments."""
+    """Writes the rows or, with no shift, only this program's share of their moments."""
     block = tl.program_id(2).to(tl.int64)
-    row = tl.minimum(tl.program_id(0) * tile_rows + tl.arange(0, tile_rows), count - 1)[:, None]
-    channel = tl.program_id(1) * tile_channels + tl.arange(0, tile_channels)[None]
+    row = tl.minimum(tl.program_id(0) * program_rows + tl.arange(0, program_rows), count - 1)[:, None]
+    channel = tl.program_id(1) * program_channels + tl.arange(0, program_channels)[None]
     values, points, weight = values + block * coarse * width, points + block * count * k, weight + block * count * k
-    total = tl.zeros([tile_rows, tile_channels], tl.float32)
+    total = tl.zeros([program_rows, program_channels], tl.float32)
     for turn in tl.range(k, loop_unroll_factor=2):
         near = tl.load(values + (tl.load(points + row * k + turn) * width + channel), channel < width, 0.0)
         total += near * tl.load(weight + row * k + turn)

@@ -7,7 +7,7 @@ import triton
 from torch import Tensor
 
 
-class Tile(NamedTuple):
+class Tiling(NamedTuple):
     """The part of a block's rows x channels output that one program computes."""
 
     rows: int
@@ -20,10 +20,11 @@ class Tile(NamedTuple):
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, warps: int) -> None:
-    """The first argument is a tensor, and outputs are contiguous."""
+    """Start a kernel on the device of its first argument. Inputs are made contiguous; outputs must be already."""
     with torch.cuda.device_of(arguments[0]):
         kernel[grid](*(each.contiguous() if isinstance(each, Tensor) else each for each in arguments), num_warps=warps)
 
 
 def need_gradients(*tensors: Tensor | None) -> bool:
+    """Whether autograd would follow any of these tensors."""
     return torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)

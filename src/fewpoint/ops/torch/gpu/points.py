@@ -13,14 +13,17 @@ from fewpoint.ops.torch.gpu.launching import launch
 
 def farthest_points(position: Tensor, count: int) -> Tensor:
     blocks, points, _ = position.shape
-    picked, lanes = position.new_zeros(blocks, count, dtype=torch.int32), _lanes(points)
+    picked = position.new_zeros(blocks, count, dtype=torch.int32)
+    lanes = _lanes(points)
     launch(_sample, (blocks,), position, picked, points, count, lanes, warps=min(lanes // 512, 32))
     return picked
 
 
 def nearest(queries: Tensor, position: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    (blocks, count, _), points = queries.shape, position.shape[1]
-    index, squared = queries.new_empty(blocks, count, k, dtype=torch.int32), queries.new_empty(blocks, count, k)
+    blocks, count, _ = queries.shape
+    points = position.shape[1]
+    index = queries.new_empty(blocks, count, k, dtype=torch.int32)
+    squared = queries.new_empty(blocks, count, k)
     lanes = _lanes(points)
     arguments = queries, position.mT, index, squared, count, points, k, lanes
     launch(_nearest, (count, blocks), *arguments, warps=min(max(lanes // 2048, 1), 32))
@@ -34,6 +37,7 @@ def _lanes(points: int) -> int:
 
 @triton.jit(do_not_specialize=["points", "count"])
 def _sample(position: tl.tensor, picked: tl.tensor, points: int, count: int, lanes: tl.constexpr) -> None:
+    """Farthest point sampling, with a program for each block."""
     block, lane = tl.program_id(0).to(tl.int64), tl.arange(0, lanes)
     start, real = position + block * points * 3, lane < points
     x = tl.load(start + lane * 3, real, 0.0)
@@ -63,6 +67,7 @@ def _nearest(
     k: int,
     lanes: tl.constexpr,
 ) -> None:
+    """The k nearest points, with a program for each query."""
     block, lane = tl.program_id(1).to(tl.int64), tl.arange(0, lanes)
     row, distances = block * count + tl.program_id(0), tl.zeros([lanes], tl.float32)
     for axis in tl.static_range(3):
@@ -80,4 +85,5 @@ def _nearest(
 
 @triton.jit
 def _first(found: tl.tensor, lane: tl.tensor) -> tl.tensor:
+    """The lowest lane in which `found` is true."""
     return tl.min(tl.where(found, lane, 0x7FFFFFFF), 0)

@@ -13,27 +13,41 @@ from torch import Tensor
 from torch.nn import functional
 
 from fewpoint.ops.torch import dense
-from fewpoint.ops.torch.gpu.launching import Tile, launch, need_gradients
+from fewpoint.ops.torch.gpu.launching import Tiling, launch, need_gradients
 
-_TILE = Tile(128, 128, 8)
+_TILING = Tiling(rows=128, channels=128, warps=8)
 _STEP = tl.constexpr(16)  # more would not fit the shared memory of smaller GPUs
 _TF32_BITS = tl.constexpr(-1 << 13)
 
 
-def project(features: Tensor, tints: Tensor, matrix: Tensor) -> Tensor:
-    if need_gradients(features, tints, matrix):
-        return dense.project(features, tints, matrix)
-    (blocks, points, half), width = features.shape, matrix.shape[1]
+def project(features: Tensor, colour_codes: Tensor, matrix: Tensor) -> Tensor:
+    if need_gradients(features, colour_codes, matrix):
+        return dense.project(features, colour_codes, matrix)
+    blocks, points, half = features.shape
+    width = matrix.shape[1]
     out = features.new_empty(blocks, points, width)
-    down, across, _ = _TILE.grid(1, blocks * points, width)
-    arguments = features, tints, *_split(matrix), out, blocks * points, half, width, _TILE.rows, _TILE.channels
-    launch(_project, (down * across,), *arguments, warps=_TILE.warps)
+    down, across, _ = _TILING.grid(1, blocks * points, width)
+    arguments = (
+        features,
+        colour_codes,
+        *_split(matrix),
+        out,
+        blocks * points,
+        half,
+        width,
+        _TILING.rows,
+        _TILING.channels,
+    )
+    launch(_project, (down * across,), *arguments, warps=_TILING.warps)
     return out
 
 
 @lru_cache(32)
 def _split(matrix: Tensor) -> list[Tensor]:
-    """The rows for the features, and those for the tints: each as 2 x width x whole steps. No matrix ever changes."""
+    """The matrix's rows for the features, and those for the colour: each as 2 TF32 parts x width x whole steps.
+
+    No matrix ever changes, so they are kept.
+    """
 
     def parts(rows: Tensor) -> Tensor:
         padded = functional.pad(rows.T, (0, -len(rows) % _STEP.value))
@@ -46,22 +60,24 @@ def _split(matrix: Tensor) -> list[Tensor]:
 @triton.jit(do_not_specialize=["count"])
 def _project(
     features: tl.tensor,
-    tints: tl.tensor,
+    colour_codes: tl.tensor,
     for_features: tl.tensor,
-    for_tints: tl.tensor,
+    for_colour: tl.tensor,
     out: tl.tensor,
     count: int,
     half: tl.constexpr,
     width: tl.constexpr,
-    tile_rows: tl.constexpr,
-    tile_channels: tl.constexpr,
+    program_rows: tl.constexpr,
+    program_channels: tl.constexpr,
 ) -> None:
-    across = tl.cdiv(width, tile_channels)
-    row = (tl.program_id(0) // across).to(tl.int64) * tile_rows + tl.arange(0, tile_rows)[:, None]
-    channel = tl.program_id(0) % across * tile_channels + tl.arange(0, tile_channels)[None]
-    total, some_row, some_channel = tl.zeros([tile_rows, tile_channels], tl.float32), row % count, channel % width
+    across = tl.cdiv(width, program_channels)
+    row = (tl.program_id(0) // across).to(tl.int64) * program_rows + tl.arange(0, program_rows)[:, None]
+    channel = tl.program_id(0) % across * program_channels + tl.arange(0, program_channels)[None]
+    total = tl.zeros([program_rows, program_channels], tl.float32)
+    some_row = row % count  # past the end, any row will do: it is not stored
+    some_channel = channel % width
     total = _add_product(total, features + some_row * half, for_features, some_channel, half, width)
-    total = _add_product(total, tints + some_row * 6, for_tints, some_channel, 6, width)
+    total = _add_product(total, colour_codes + some_row * 6, for_colour, some_channel, 6, width)
     tl.store(out + row * width + channel, total, (row < count) & (channel < width))
 
 

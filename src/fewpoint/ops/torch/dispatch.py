@@ -11,7 +11,7 @@ from fewpoint.ops.torch import dense, fused
 
 
 def for_values(values: Tensor) -> Any:
-    """The fastest that can compute on these values."""
+    """The fastest of those modules that can compute on these values."""
     return _for_device(values.device) if values.dtype == torch.float32 else dense
 
 
