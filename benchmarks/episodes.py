@@ -35,7 +35,7 @@ def dataset(work, name):
 
 
 def trained_model(work, data, method, steps, setup):
-    from fewpoint.training.trainer import Trainer, train
+    from fewpoint.training import Trainer, train
 
     wiring = "released" if setup.protocol == "published" and method != "tfs3d-r" else "paper"
     path = work / f"{data.spec.name}-{method}-{setup.protocol}-{setup.fold}-{steps}.weights"

@@ -53,7 +53,7 @@ def trained(plain, task):
 
     from fewpoint.benchmark.trained import TrainedModel
     from fewpoint.methods.networks.trained import TrainedNet
-    from fewpoint.training.trainer import Trainer
+    from fewpoint.training import Trainer
 
     heading("network", "plain.py, s", "episodes/s", "times as fast", "training step, s", "over plain.py's inference")
     with tempfile.TemporaryDirectory() as scratch, parallel.threads(2):
@@ -101,7 +101,7 @@ def on_gpu(device):
 
     from fewpoint.benchmark.trained import TrainedModel
     from fewpoint.ops.torch import dense, dispatch
-    from fewpoint.training.trainer import Trainer
+    from fewpoint.training import Trainer
 
     print(torch.cuda.get_device_name(device))
     heading("network", "episodes/s", "without Triton", "with drawing and scoring", "peak GB", "training step, ms")

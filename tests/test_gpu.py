@@ -22,7 +22,7 @@ from fewpoint.methods.networks.levels import draw
 from fewpoint.ops import cpu
 from fewpoint.ops import torch as torch_ops
 from fewpoint.ops.torch import dispatch
-from fewpoint.training.trainer import Trainer, train
+from fewpoint.training import Trainer, train
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"
 on_a_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")

@@ -12,15 +12,24 @@ from fewpoint.errors import FileError, InputError, blaming
 from fewpoint.io.files import PathLike
 
 SPEC_FILE = "dataset.json"
-OWN = "scans"
+OWN = "scans"  # the name of a data set that is made from a user's scans
+
+# The columns of a block on disk.
+XYZ, RGB, CLASS_ID = slice(0, 3), slice(3, 6), 6
+
+# A block can stand for a class that has more than this of its points.
+_LEAST_POINTS = 100
+_LEAST_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class Spec:
+    """A data set's classes and folds, as `dataset.json` holds them."""
+
     name: str
     classes: list[str]  # by id
     folds: list[list[str]]  # the classes that each fold tests
-    block_size: float = 1
+    block_size: float = 1  # the side of a block, in the scans' units
     colour: bool = True
 
 
@@ -49,24 +58,43 @@ SPECS = {
 
 
 def read_spec(folder: Path) -> Spec | None:
+    """The description that `fewpoint prepare` left in a folder, if there is one."""
     path = folder / SPEC_FILE
     if not path.exists():
         return None
     with blaming(path):
         try:
             spec = Spec(**json.loads(path.read_bytes()))
-            known = all(name in spec.classes for fold in spec.folds for name in fold) and spec.block_size > 0
+            is_valid = all(name in spec.classes for fold in spec.folds for name in fold) and spec.block_size > 0
         except (ValueError, TypeError) as error:
             raise InputError(f"not a description of a data set: {error}") from error
-        if not known:
+        if not is_valid:
             raise InputError("each fold must list classes of the data set, and block_size must be above 0")
     return spec
 
 
 class Dataset:
-    """`folder/data/*.npy`, each n x 7: xyz, rgb in 0 to 255, and a class id.
+    """A folder of labelled blocks.
 
-    `name` is s3dis or scannet. It can be left out for a folder that `fewpoint prepare` made.
+    Parameters
+    ----------
+    folder : path
+        It holds `data/*.npy`, each of shape (n, 7): x, y and z (in metres, for S3DIS and ScanNet), red, green and blue
+        from 0 to 255, and a class id.
+    name : {"s3dis", "scannet", "scans"}, optional
+        Which data set it is. A folder that `fewpoint prepare` made says so itself.
+
+    Attributes
+    ----------
+    spec : Spec
+        The names of the classes, by id, and those that each fold tests.
+    paths : list of Path
+        The blocks' files. A block's number is its place in this list.
+
+    Examples
+    --------
+    >>> Dataset("blocks", "s3dis").spec.folds[0]
+    ['beam', 'board', 'bookcase', 'ceiling', 'chair', 'column']
     """
 
     def __init__(self, folder: PathLike, name: str | None = None) -> None:
@@ -82,6 +110,7 @@ class Dataset:
         self.spec = spec
 
     def load(self, block: int) -> np.ndarray:
+        """The n x 7 points of the block with that number."""
         path = self.paths[block]
         with blaming(path):
             try:
@@ -101,21 +130,26 @@ class Dataset:
                 rows.append(row)
                 advance(1)
         counts = np.array(rows)
-        return [np.flatnonzero(stands) for stands in ((counts > 100) & (counts > 0.05 * counts.sum(1)[:, None])).T]
+        can_stand_for = (counts > _LEAST_POINTS) & (counts > _LEAST_SHARE * counts.sum(axis=1, keepdims=True))
+        return [np.flatnonzero(column) for column in can_stand_for.T]
 
     def test_classes(self, fold: int) -> list[int]:
+        """The ids of the classes that a fold tests."""
         if not 0 <= fold < len(self.spec.folds):
             raise InputError(f"{self.spec.name} has folds 0 to {len(self.spec.folds) - 1}, not {fold}")
         return [self.spec.classes.index(name) for name in self.spec.folds[fold]]
 
     def training_classes(self, fold: int) -> list[int]:
+        """The ids of the classes that only the other folds test."""
         others = {code for other in range(len(self.spec.folds)) for code in self.test_classes(other)}
         return sorted(others - set(self.test_classes(fold)))
 
     def _class_counts(self, block: int) -> np.ndarray:
-        points, classes = self.load(block), len(self.spec.classes)
+        points = self.load(block)
+        class_ids = points[:, CLASS_ID]
+        classes = len(self.spec.classes)
         if not np.isfinite(points).all():
             raise FileError(self.paths[block], "the block holds a value that is not finite")
-        if len(points) and not 0 <= points[:, 6].min() <= points[:, 6].max() < classes:
+        if len(points) and not 0 <= class_ids.min() <= class_ids.max() < classes:
             raise FileError(self.paths[block], f"a class id is outside {self.spec.name}'s 0 to {classes - 1}")
-        return np.bincount(points[:, 6].astype(int), minlength=classes)
+        return np.bincount(class_ids.astype(int), minlength=classes)

@@ -1,6 +1,6 @@
-"""Drawing episodes: which blocks, which of their points, and in what order."""
+"""Drawing episodes: which classes, which blocks, and in which slots."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
@@ -10,34 +10,46 @@ import numpy as np
 
 from fewpoint._utils.cache import Cache
 from fewpoint.benchmark.datasets import Dataset
+from fewpoint.benchmark.sampling import PROTOCOLS, Block, LabelledBlock, Sampling, draw_block
 from fewpoint.errors import FileError, InputError, warn
 from fewpoint.spatial.blocks import BLOCK_POINTS
 
-_DENSE_VOXEL, _DENSE_POINTS = 0.02, 20_480
+ATTEMPTS = 100  # at an episode in which no block appears twice
 
-
-class Sampling(NamedTuple):
-    """A protocol, taken apart into the leaks that it has or closes."""
-
-    points: str  # biased: the class is drawn twice; uniform; or dense
-    slots: str  # fixed: class i's query is in slot i; moved: never there; or random
-    label_order: bool = False  # the class's points come first
-
-
-PROTOCOLS = {
-    "fair": Sampling("uniform", "random"),
-    "published": Sampling("biased", "fixed"),
-    "dense": Sampling("dense", "random"),
-}
+_EPISODES = 100
+_ONE_WAY_DENSE_EPISODES = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
+    """Which episodes to draw.
+
+    Parameters
+    ----------
+    ways : int, default 2
+        The classes in an episode.
+    shots : int, default 1
+        The support blocks of each class.
+    fold : int, default 0
+        The fold whose classes are tested.
+    protocol : {"fair", "published", "dense"}, default "fair"
+        How points are drawn and queries are ordered.
+    episodes : int, optional
+        How many to draw for each combination of classes: by default 100, or 1,000 for one way under "dense".
+    seed : int, default 0
+        The same seed gives every model the same episodes.
+
+    Examples
+    --------
+    >>> Setup(ways=3, shots=5, protocol="published").rounds
+    100
+    """
+
     ways: int = 2
     shots: int = 1
     fold: int = 0
     protocol: str = "fair"
-    episodes: int | None = None  # for each combination of classes: 100, or 1,000 under one-way dense
+    episodes: int | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -48,22 +60,33 @@ class Setup:
 
     @property
     def rounds(self) -> int:
+        """The number of episodes for each combination of classes."""
         if self.episodes is not None:
             return self.episodes
-        return 1000 if (self.protocol, self.ways) == ("dense", 1) else 100
-
-
-class Block(NamedTuple):
-    xyz: np.ndarray  # n x 3 float32, in block widths from the block's minimum
-    rgb: np.ndarray | None  # n x 3 float32 in [0, 1]
-    key: Hashable = None  # equal for equal blocks, for a cache
+        return _ONE_WAY_DENSE_EPISODES if (self.protocol, self.ways) == ("dense", 1) else _EPISODES
 
 
 class Task(NamedTuple):
-    """All that a model is shown. Way i is class i + 1 of the answer, and 0 is the background."""
+    """All that a model is shown of an episode. Way i is class i + 1 of the answer, and 0 is the background.
 
-    supports: list[list[Block]]  # ways x shots
-    masks: list[list[np.ndarray]]  # which points of each support belong to its way
+    Attributes
+    ----------
+    supports : list of list of Block
+        Ways x shots.
+    masks : list of list of ndarray of shape (n,), bool
+        Which points of each support belong to its way.
+    queries : list of Block
+        The blocks to label, one for each way.
+
+    Examples
+    --------
+    >>> support, query = (Block(xyz, None) for xyz in np.random.rand(2, 2048, 3))
+    >>> Task([[support]], [[support.xyz[:, 2] < 0.1]], [query]).ways
+    1
+    """
+
+    supports: list[list[Block]]
+    masks: list[list[np.ndarray]]
     queries: list[Block]
 
     @property
@@ -76,13 +99,17 @@ class Task(NamedTuple):
 
 
 class Episode(NamedTuple):
+    """A task, with what is needed to score an answer to it."""
+
     task: Task
-    classes: tuple[int, ...]
-    truth: list[np.ndarray]
-    evenness: list[np.ndarray]  # weights under which each query's class has its true share of the block
+    classes: tuple[int, ...]  # the class id of each way
+    truth: list[np.ndarray]  # the right answer
+    weights: list[np.ndarray]  # weights under which each query's class has its true share of the block
 
 
 class Plan(NamedTuple):
+    """The blocks of an episode, before their points are drawn."""
+
     classes: tuple[int, ...]
     blocks: np.ndarray  # ways x (shots + 1); the last is the query
     slots: np.ndarray  # a random order of the ways
@@ -105,6 +132,7 @@ def usable_classes(data: Dataset, pools: Mapping[int, np.ndarray], setup: Setup)
 def plan_episodes(
     data: Dataset, pools: Mapping[int, np.ndarray], classes: Sequence[int], setup: Setup
 ) -> Iterator[Plan]:
+    """The episodes of every combination of classes. `pools` has the blocks that can stand for each class."""
     for chosen in combinations(classes, setup.ways):
         rng = np.random.default_rng([setup.seed, setup.shots, *chosen])
         for _ in range(setup.rounds):
@@ -117,20 +145,26 @@ def plan_episodes(
 def plan_episode(
     rng: np.random.Generator, pools: Mapping[int, np.ndarray], classes: tuple[int, ...], shots: int
 ) -> Plan | None:
-    """No block appears twice, so the scarcest class draws first. None if the classes cannot be kept apart."""
-    for _ in range(100):
-        blocks, taken = np.zeros((len(classes), shots + 1), int), set[int]()
-        for way in sorted(range(len(classes)), key=lambda way: len(pools[classes[way]])):
-            pool = pools[classes[way]]
-            drawn = rng.choice(pool, min(len(pool), len(taken) + shots + 1), replace=False).tolist()
-            free = [block for block in drawn if block not in taken][: shots + 1]
-            if len(free) <= shots:
-                break
-            blocks[way] = free
-            taken.update(free)
-        else:
+    """One episode, in which no block appears twice; or None, if the classes share too many blocks for that."""
+    for _ in range(ATTEMPTS):
+        blocks = _distinct_blocks(rng, [pools[code] for code in classes], shots + 1)
+        if blocks is not None:
             return Plan(classes, blocks, rng.permutation(len(classes)))
     return None
+
+
+def _distinct_blocks(rng: np.random.Generator, pools: Sequence[np.ndarray], count: int) -> np.ndarray | None:
+    """`count` blocks from each pool, all different, or None if one runs out. The scarcest class draws first."""
+    blocks = np.zeros((len(pools), count), int)
+    taken: set[int] = set()
+    for way, pool in sorted(enumerate(pools), key=lambda numbered: len(numbered[1])):
+        drawn = rng.choice(pool, min(len(pool), len(taken) + count), replace=False).tolist()
+        free = [block for block in drawn if block not in taken][:count]
+        if len(free) < count:
+            return None
+        blocks[way] = free
+        taken.update(free)
+    return blocks
 
 
 def make_episode(
@@ -138,76 +172,41 @@ def make_episode(
     plan: Plan,
     sampling: Sampling,
     seed: Sequence[int],
-    kept: Cache | None = None,
+    cache: Cache | None = None,
     augment: bool = False,
 ) -> Episode:
-    """A block's points depend only on the seed and the block, and on its class if they give that away.
+    """Draw the points of a plan's blocks.
 
-    `kept` holds earlier draws of this data and seed.
+    A block's points depend only on the seed and the block, and on its class if they give that away. So `cache` can
+    hold the earlier draws of this data and seed.
     """
 
-    def draw(block: int, code: int) -> _Drawn:
-        fresh = partial(_draw, data, block, code, sampling, seed, augment)
-        if kept is None or sampling.points == "dense":
+    def draw(block: int, code: int) -> LabelledBlock:
+        fresh = partial(draw_block, data, block, code, sampling, seed, augment)
+        if cache is None or sampling.points == "dense":
             return fresh()
-        # A copy, since a model may work on its blocks in place.
-        (xyz, rgb, key), *rest = kept.get((block, code, sampling.points, sampling.label_order), BLOCK_POINTS, fresh)
-        return _Drawn(Block(xyz.copy(), None if rgb is None else rgb.copy(), key), *rest)
+        return cache.get((block, code, sampling.points, sampling.label_order), BLOCK_POINTS, fresh).with_own_points()
 
-    ways = len(plan.classes)
-    drawn = [[draw(block, code) for block in row] for code, row in zip(plan.classes, plan.blocks.tolist(), strict=True)]
-    slots = {"fixed": np.arange(ways), "moved": np.roll(np.arange(ways), 1), "random": plan.slots}[sampling.slots]
-    way_of = np.zeros(len(data.spec.classes), np.int64)
-    way_of[list(plan.classes)] = np.arange(1, ways + 1)
-    queries = [drawn[way][-1] for way in slots]
-    task = Task(
-        [[each.block for each in row[:-1]] for row in drawn],
-        [[each.labels == code for each in row[:-1]] for code, row in zip(plan.classes, drawn, strict=True)],
-        [each.block for each in queries],
+    supports, masks, query_of_way = [], [], []
+    for code, blocks in zip(plan.classes, plan.blocks.tolist(), strict=True):
+        *shots, query = (draw(block, code) for block in blocks)
+        supports.append([shot.block for shot in shots])
+        masks.append([shot.labels == code for shot in shots])
+        query_of_way.append(query)
+    queries = [query_of_way[way] for way in _way_in_each_slot(plan, sampling)]
+
+    answer_of_class = np.zeros(len(data.spec.classes), np.int64)
+    answer_of_class[list(plan.classes)] = np.arange(1, len(plan.classes) + 1)
+    return Episode(
+        task=Task(supports, masks, [query.block for query in queries]),
+        classes=plan.classes,
+        truth=[answer_of_class[query.labels] for query in queries],
+        weights=[query.weights for query in queries],
     )
-    return Episode(task, plan.classes, [way_of[each.labels] for each in queries], [each.evenness for each in queries])
 
 
-class _Drawn(NamedTuple):
-    block: Block
-    labels: np.ndarray
-    evenness: np.ndarray
-
-
-def _draw(data: Dataset, block: int, code: int, sampling: Sampling, seed: Sequence[int], augment: bool) -> _Drawn:
-    points = data.load(block)
-    entropy = [*seed, block, code + 1 if sampling.points == "biased" else 0]
-    rng, members = np.random.default_rng(entropy), points[:, 6] == code
-
-    def some(pool: np.ndarray | int, size: int, count: int) -> np.ndarray:
-        return rng.choice(pool, count, replace=size < count)
-
-    if sampling.points == "biased":
-        own = np.flatnonzero(members)
-        count = len(own) if len(points) < BLOCK_POINTS else len(own) * BLOCK_POINTS // len(points)
-        picked = rng.permutation(
-            np.append(some(own, len(own), count), some(len(points), len(points), BLOCK_POINTS - count))
-        )
-    elif sampling.points == "dense":
-        order = rng.permutation(len(points))
-        cells = ((points[order, :3] - points[:, :3].min(axis=0)) / (_DENSE_VOXEL * data.spec.block_size)).astype(
-            np.int64
-        )
-        picked = rng.permutation(order[np.unique(cells @ [1 << 42, 1 << 21, 1], return_index=True)[1]])[:_DENSE_POINTS]
-    else:
-        picked = some(len(points), len(points), BLOCK_POINTS)
-    if sampling.label_order:
-        picked = picked[np.argsort(~members[picked], kind="stable")]
-    columns, inside = np.take(points, picked, axis=0).T.astype(np.float64, order="C"), members[picked]
-    xyz = columns[:3] / data.spec.block_size
-    if augment:
-        turn = rng.uniform(0, 2 * np.pi)
-        xyz[:2] = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]) @ xyz[:2]
-        xyz += np.clip(rng.normal(0, 0.01, xyz.shape), -0.05, 0.05)
-    xyz -= xyz.min(axis=1, keepdims=True)
-    rgb = np.ascontiguousarray(columns[3:6].T / 255, np.float32) if data.spec.colour else None
-    share, drawn = members.mean(), inside.mean()
-    evenness = np.where(inside, share / (drawn or 1), (1 - share) / (1 - drawn or 1))
-    # The key is opaque, so it tells a model nothing of the class.
-    key = hash((str(data.paths[block]), *entropy, sampling.points, sampling.label_order and code + 1, augment))
-    return _Drawn(Block(np.ascontiguousarray(xyz.T, np.float32), rgb, key), columns[6].astype(np.int64), evenness)
+def _way_in_each_slot(plan: Plan, sampling: Sampling) -> np.ndarray:
+    if sampling.slots == "random":
+        return plan.slots
+    in_order = np.arange(len(plan.classes))
+    return in_order if sampling.slots == "fixed" else np.roll(in_order, 1)

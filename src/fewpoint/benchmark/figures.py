@@ -16,8 +16,10 @@ from fewpoint.io.pictures import Panel
 def draw_episode(path: Path, model: Model, data: Dataset, setup: Setup, overwrite: bool) -> None:
     """A row a way: its first support, and a query's truth and prediction."""
     trial = Trial(data, setup)
-    task, classes, truth, _ = trial.episode(trial.plans[np.random.default_rng(setup.seed).integers(len(trial.plans))])
-    names, panels = {way: data.spec.classes[code] for way, code in enumerate(classes, 1)}, []
+    plan = trial.plans[np.random.default_rng(setup.seed).integers(len(trial.plans))]
+    task, classes, truth, _ = trial.episode(plan)
+    names = {way: data.spec.classes[code] for way, code in enumerate(classes, 1)}
+    panels = []
     for way, (query, guess) in enumerate(zip(task.queries, model.predict(task), strict=True)):
         panels += [
             Panel(f"support: {names[way + 1]}", task.supports[way][0].xyz, task.masks[way][0] * (way + 1)),
@@ -28,8 +30,10 @@ def draw_episode(path: Path, model: Model, data: Dataset, setup: Setup, overwrit
 
 
 def draw_sweep(path: Path, title: str, field: str, results: Mapping[str, Result], overwrite: bool) -> None:
+    """The mIoU for each value of a setting, with its interval."""
     figure = Figure((6, 4), layout="constrained")
-    axes, places = figure.add_subplot(), range(len(results))
+    axes = figure.add_subplot()
+    places = range(len(results))
     axes.vlines(places, *np.transpose([each.ci95 for each in results.values()]))
     axes.plot(places, [each.miou for each in results.values()], "o-")
     axes.set_xticks(places, list(results), parse_math=False)

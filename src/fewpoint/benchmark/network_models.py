@@ -11,7 +11,8 @@ import numpy as np
 
 from fewpoint._utils import parallel
 from fewpoint._utils.cache import Cache
-from fewpoint.benchmark.episodes import Block, Task
+from fewpoint.benchmark.episodes import Task
+from fewpoint.benchmark.sampling import Block
 from fewpoint.methods.networks import prototypes as head
 from fewpoint.methods.networks.config import Network
 from fewpoint.methods.networks.encoder import Blocks, Encoder

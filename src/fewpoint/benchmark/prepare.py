@@ -12,22 +12,26 @@ import numpy as np
 
 from fewpoint._utils import parallel, progress
 from fewpoint.benchmark import raw
-from fewpoint.benchmark.datasets import OWN, SPEC_FILE, Spec, read_spec
+from fewpoint.benchmark.datasets import OWN, SPEC_FILE, XYZ, Spec, read_spec
 from fewpoint.cloud import LABELS, as_labels
 from fewpoint.errors import FewpointError, FileError, InputError, blaming
 from fewpoint.io import files, formats
 from fewpoint.spatial.blocks import column_keys, column_side, grouped
 
-_OTHER = "(other)"
+_OTHER = "(other)"  # class 0 of a user's data set
+_LEAST_BLOCK_POINTS = 1000  # as in the papers
 
 
 class Room(NamedTuple):
+    """One scan of a data set, not yet read."""
+
     name: str
     sources: list[Path]
     load: Callable[[], np.ndarray]  # n x 7: xyz, rgb in 0 to 255, and a class id
 
 
 def rooms_of_s3dis(root: Path) -> list[Room]:
+    """The rooms of S3DIS as it ships, or of one of its areas."""
     folders = sorted(
         {*root.glob("Area_*/*/Annotations"), *root.glob("*/Area_*/*/Annotations"), *root.glob("*/Annotations")}
     )
@@ -38,6 +42,7 @@ def rooms_of_s3dis(root: Path) -> list[Room]:
 
 
 def rooms_of_scannet(root: Path) -> list[Room]:
+    """The rooms of ScanNet as it ships."""
     meshes = sorted([*root.glob("*/*_vh_clean_2.ply"), *root.glob("scans/*/*_vh_clean_2.ply")])
     if not meshes:
         raise FileError(root, "no ScanNet scans here: expected <scan>/<scan>_vh_clean_2.ply")
@@ -47,7 +52,7 @@ def rooms_of_scannet(root: Path) -> list[Room]:
 
 
 def rooms_of_scans(paths: Sequence[Path], ids: Mapping[int, int], field: str = LABELS) -> list[Room]:
-    """`ids` gives the class id of each code. Other codes get id 0."""
+    """A user's scans as rooms. `ids` gives the class id of each code, and other codes get id 0."""
     if len({path.stem.casefold() for path in paths}) < len(paths):
         raise InputError("two of the scans have the same name, so their blocks would too")
     return [Room(path.stem, [path], partial(raw.scan_room, path, ids, field)) for path in paths]
@@ -61,7 +66,9 @@ def own_spec(
     field: str,
 ) -> tuple[Spec, dict[int, int]]:
     """For a user's scans: the data set, and the class id of each code. By default each code above 1 is a class."""
-    codes, sides, colour = set[int](), [], True
+    codes: set[int] = set()
+    sides = []
+    colour = True
     for path in paths:
         cloud = formats.read(path)
         with blaming(path):
@@ -85,31 +92,36 @@ def own_spec(
 
 
 def prepare(
-    rooms: Sequence[Room], spec: Spec, folder: Path, least_points: int = 1000, recipe: object = None
+    rooms: Sequence[Room], spec: Spec, folder: Path, least_points: int = _LEAST_BLOCK_POINTS, recipe: object = None
 ) -> dict[str, Any]:
-    """A room that was finished from the same files and `recipe` is skipped, and a bad one does not stop the rest."""
-    if (before := read_spec(folder)) not in (None, spec) or (before is None and any(folder.glob("data/*"))):
+    """Cut rooms into blocks, and report how many there are and which rooms failed.
+
+    A room that was finished from the same files and `recipe` is skipped, and a bad one does not stop the rest.
+    """
+    before = read_spec(folder)
+    holds_other_blocks = any(folder.glob("data/*")) if before is None else before != spec
+    if holds_other_blocks:
         raise FileError(folder, "already holds blocks that were made in another way: choose another folder")
     with blaming(folder):
         for part in ("data", "done"):
             (folder / part).mkdir(parents=True, exist_ok=True)
     files.write_bytes(folder / SPEC_FILE, json.dumps(dataclasses.asdict(spec), indent=2).encode(), overwrite=True)
 
-    def cut(room: Room) -> int | str:
+    def try_room(room: Room) -> int | FewpointError:
         try:
-            return _cut(room, spec, folder, least_points, recipe)
+            return _prepare_room(room, spec, folder, least_points, recipe)
         except FewpointError as error:
-            return str(error)
+            return error
 
-    results = []
+    counts = []
+    failed = []
     with progress.task("Rooms", len(rooms)) as advance:
-        for result in parallel.imap(cut, rooms):
-            results.append(result)
+        for outcome in parallel.imap(try_room, rooms):
+            if isinstance(outcome, FewpointError):
+                failed.append(str(outcome))
+            else:
+                counts.append(outcome)
             advance(1)
-    counts, failed = (
-        [each for each in results if isinstance(each, int)],
-        [each for each in results if isinstance(each, str)],
-    )
     return {
         "folder": str(folder),
         "rooms": len(counts),
@@ -119,7 +131,8 @@ def prepare(
     }
 
 
-def _cut(room: Room, spec: Spec, folder: Path, least_points: int, recipe: object) -> int:
+def _prepare_room(room: Room, spec: Spec, folder: Path, least_points: int, recipe: object) -> int:
+    """Write a room's blocks unless its marker says that they are up to date, and return their number."""
     marker = folder / "done" / room.name
     with blaming(room.sources[0]):
         stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in room.sources]
@@ -128,20 +141,19 @@ def _cut(room: Room, spec: Spec, folder: Path, least_points: int, recipe: object
     def block_path(number: int) -> Path:
         return folder / "data" / f"{room.name}_block_{number}.npy"
 
-    done, _, count = marker.read_text().partition(" ") if marker.exists() else ("", "", "0")
-    if done == stamp and all(block_path(number).exists() for number in range(int(count))):
-        return int(count)
-    points, blocks = room.load(), []
+    marked = marker.read_text() if marker.exists() else " 0"
+    old_stamp, _, old_count = marked.partition(" ")
+    if old_stamp == stamp and all(block_path(number).exists() for number in range(int(old_count))):
+        return int(old_count)
+    points = room.load()
+    blocks = []
     if len(points):
-        points[:, :3] -= points[:, :3].min(axis=0)
-        blocks = [
-            each
-            for each in grouped(column_keys(points, spec.block_size), np.arange(len(points)))
-            if len(each) >= least_points
-        ]
+        points[:, XYZ] -= points[:, XYZ].min(axis=0)
+        columns = grouped(column_keys(points, spec.block_size), np.arange(len(points)))
+        blocks = [column for column in columns if len(column) >= least_points]
     for number, block in enumerate(blocks):
         files.save_array(block_path(number), points[block])
-    for number in range(len(blocks), int(count)):
+    for number in range(len(blocks), int(old_count)):
         block_path(number).unlink(missing_ok=True)
     files.write_bytes(marker, f"{stamp} {len(blocks)}".encode(), overwrite=True)
     return len(blocks)

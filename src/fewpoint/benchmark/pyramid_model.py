@@ -7,7 +7,8 @@ import numpy as np
 
 from fewpoint._utils import parallel
 from fewpoint._utils.settings import configured
-from fewpoint.benchmark.episodes import Block, Task
+from fewpoint.benchmark.episodes import Task
+from fewpoint.benchmark.sampling import Block
 from fewpoint.cloud import Cloud
 from fewpoint.methods import interface
 from fewpoint.methods.pyramid.classifier.classifier import RidgeClassifier

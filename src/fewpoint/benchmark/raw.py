@@ -21,10 +21,14 @@ _MOST_SPOILED_LINES = 10  # in one file; more mean that it is damaged, or no tex
 
 
 def s3dis_room(paths: Sequence[Path]) -> np.ndarray:
-    classes, parts = SPECS["s3dis"].classes, []
+    """A room from its objects' files, whose names give their classes. An unknown class is clutter."""
+    classes = SPECS["s3dis"].classes
+    parts = []
     for path in paths:
-        points, name = _six_columns(path), path.stem.rpartition("_")[0]
-        parts.append(np.c_[points, np.full(len(points), classes.index(name if name in classes else "clutter"))])
+        points = _six_columns(path)
+        name = path.stem.rpartition("_")[0]
+        class_id = classes.index(name if name in classes else "clutter")
+        parts.append(np.c_[points, np.full(len(points), class_id)])
     return np.concatenate(parts)
 
 
@@ -42,15 +46,17 @@ def scannet_classes(table: Path) -> dict[str, int]:
 
 
 def scannet_room(mesh: Path, ids: Mapping[str, int]) -> np.ndarray:
-    """Vertices that belong to no object are left out."""
-    cloud, scan = formats.read(mesh), mesh.name.removesuffix("_vh_clean_2.ply")
+    """A room from its mesh and the annotations beside it. Vertices that belong to no object are left out."""
+    cloud = formats.read(mesh)
+    scan = mesh.name.removesuffix("_vh_clean_2.ply")
     path = mesh.with_name(f"{scan}_vh_clean_2.0.010000.segs.json")
     try:
         with blaming(path):
             distinct, segment = np.unique(json.loads(path.read_bytes())["segIndices"], return_inverse=True)
         if len(segment) != len(cloud) or cloud.rgb is None:
             raise FileError(path, f"it needs a segment for each of the {len(cloud):,} coloured vertices of {mesh.name}")
-        with blaming(path := mesh.with_name(f"{scan}.aggregation.json")):
+        path = mesh.with_name(f"{scan}.aggregation.json")
+        with blaming(path):
             groups = json.loads(path.read_bytes())["segGroups"]
         class_of = {each: ids.get(group["label"], 0) for group in groups for each in group["segments"]}
     except (ValueError, KeyError, TypeError) as error:
@@ -60,11 +66,14 @@ def scannet_room(mesh: Path, ids: Mapping[str, int]) -> np.ndarray:
 
 
 def scan_room(path: Path, ids: Mapping[int, int], field: str) -> np.ndarray:
+    """A user's scan. `ids` gives the class id of each code in `field`, and other codes get id 0."""
     cloud = formats.read(path)
     with blaming(path):
         codes, which = np.unique(as_labels(cloud[field], len(cloud)), return_inverse=True)
-    colour, labels = cloud.colour(), np.array([ids.get(code, 0) for code in codes.tolist()])[which]
-    return np.c_[cloud.xyz, np.zeros_like(cloud.xyz) if colour is None else 255 * colour, labels][cloud.finite()]
+    labels = np.array([ids.get(code, 0) for code in codes.tolist()])[which]
+    colour = cloud.colour()
+    rgb = np.zeros_like(cloud.xyz) if colour is None else 255 * colour
+    return np.c_[cloud.xyz, rgb, labels][cloud.finite()]
 
 
 def _six_columns(path: Path) -> np.ndarray:

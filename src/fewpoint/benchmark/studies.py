@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from fewpoint.benchmark.datasets import Dataset
 from fewpoint.benchmark.episodes import Setup
@@ -10,14 +12,27 @@ from fewpoint.benchmark.evaluation import Model, Result, evaluate
 from fewpoint.errors import FileError
 from fewpoint.io import files
 
+_PAPER_WAYS = (2, 3)
+_PAPER_SHOTS = (1, 5)
 
-def paper_row(models: Sequence[Model], data: Dataset, setup: Setup) -> list[list[tuple[Setup, Result]]]:
+
+class Entry(NamedTuple):
+    """One figure of a paper's table."""
+
+    setup: Setup
+    result: Result
+
+
+def paper_row(models: Sequence[Model], data: Dataset, setup: Setup) -> list[list[Entry]]:
     """For 2 and 3 ways and 1 and 5 shots, each fold's result with its own model."""
-    cells = (replace(setup, ways=ways, shots=shots) for ways in (2, 3) for shots in (1, 5))
-    return [
-        [(own := replace(cell, fold=fold), evaluate(model, data, own)) for fold, model in enumerate(models)]
-        for cell in cells
-    ]
+    row = []
+    for ways, shots in product(_PAPER_WAYS, _PAPER_SHOTS):
+        by_fold = []
+        for fold, model in enumerate(models):
+            own_setup = replace(setup, ways=ways, shots=shots, fold=fold)
+            by_fold.append(Entry(own_setup, evaluate(model, data, own_setup)))
+        row.append(by_fold)
+    return row
 
 
 def sweep(
@@ -39,5 +54,6 @@ def sweep(
 
 
 def sweep_rows(setting: str, results: dict[str, Result]) -> list[Sequence[object]]:
+    """A sweep's results as a table, with its heading."""
     rows = ([value, *(round(x, 2) for x in (each.miou, *each.ci95))] for value, each in results.items())
     return [[setting, "miou", "low", "high"], *rows]

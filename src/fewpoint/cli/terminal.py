@@ -13,7 +13,7 @@ from typing import Any
 from fewpoint._utils import progress
 from fewpoint.errors import FewpointWarning
 
-_LOG_SECONDS = 10
+_LOG_SECONDS = 10  # between lines of progress, where there is no terminal
 
 
 def printable(text: object) -> str:
@@ -22,10 +22,12 @@ def printable(text: object) -> str:
 
 
 def say(message: object) -> None:
+    """Print a message to standard error."""
     print(printable(message), file=sys.stderr, flush=True)
 
 
 def show(line: object = "") -> None:
+    """Print a line of the result to standard output."""
     print(printable(line), flush=True)
 
 
@@ -35,12 +37,17 @@ def show_json(result: Any) -> None:
 
 def table(rows: Iterable[Sequence[object]]) -> list[str]:
     """Lines with the first column to the left and the rest to the right."""
-    cells = [
-        [f"{c:,}" if isinstance(c, int) else f"{c:.1f}" if isinstance(c, float) else printable(c) for c in row]
-        for row in rows
-    ]
+    cells = [[_formatted(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells]
+
+
+def _formatted(value: object) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:.1f}"
+    return printable(value)
 
 
 def show_table(rows: Iterable[Sequence[object]]) -> None:
@@ -95,7 +102,8 @@ class _Display:
             return
         self.busy = True
         try:
-            with (_bar if sys.stderr.isatty() else _log)(printable(title), total) as advance:
+            display = _bar if sys.stderr.isatty() else _log
+            with display(printable(title), total) as advance:
                 yield advance
         finally:
             self.busy = False
@@ -119,13 +127,14 @@ def _bar(title: str, total: float | None) -> Iterator[progress.Advance]:
 
 @contextmanager
 def _log(title: str, total: float | None) -> Iterator[progress.Advance]:
-    done, last = 0.0, time.monotonic()
+    done = 0.0
+    last_said = time.monotonic()
 
     def advance(amount: float) -> None:
-        nonlocal done, last
+        nonlocal done, last_said
         done += amount
-        if time.monotonic() - last > _LOG_SECONDS:
-            last = time.monotonic()
+        if time.monotonic() - last_said > _LOG_SECONDS:
+            last_said = time.monotonic()
             say(f"{title}: {done / total:.0%}" if total else f"{title}: {done:,.0f}")
 
     yield advance

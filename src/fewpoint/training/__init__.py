@@ -1,5 +1,6 @@
 """Training the networks that have weights. It needs PyTorch."""
 
-from fewpoint.training.trainer import Trainer, train
+from fewpoint.training.loop import train
+from fewpoint.training.trainer import Trainer
 
 __all__ = ["Trainer", "train"]

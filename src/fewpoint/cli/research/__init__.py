@@ -1,0 +1,7 @@
+"""The researcher's commands."""
+
+from fewpoint.cli.research.preparing import prepare
+from fewpoint.cli.research.scoring import audit, benchmark
+from fewpoint.cli.research.training import train
+
+__all__ = ["audit", "benchmark", "prepare", "train"]
