@@ -27,7 +27,9 @@ class SharedLimit:
     """A setting of the whole process, held for as long as anyone is inside. `impose` returns what lifts it."""
 
     def __init__(self, impose: Callable[[], Callable[[], None]]) -> None:
-        self._impose, self._lock, self._users = impose, threading.Lock(), 0
+        self._impose = impose
+        self._lock = threading.Lock()
+        self._users = 0
 
     def __enter__(self) -> None:
         with self._lock:
@@ -66,6 +68,7 @@ def _reuse_freed_memory() -> None:
 
 
 def thread_count() -> int:
+    """The number of threads that work started from here may use."""
     return _threads.get()
 
 
@@ -103,22 +106,24 @@ def imap(function: Callable[[Item], Result], items: Iterable[Item], ahead: int |
 
 
 def together(*jobs: Callable[[], Any]) -> list[Any]:
+    """Run unlike jobs at the same time, and return their results in order."""
     return each(lambda job: job(), jobs)
 
 
 def spans(count: int, size: int) -> list[slice]:
-    """Shares of some work. They do not depend on the number of threads, so neither do the results."""
+    """Slices of `size` that cover `count` items. They do not depend on the threads, so neither do the results."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def by_span(work: Callable[[slice], Result], count: int) -> list[Result]:
-    """For passes of NumPy over many points."""
+    """Run `work` on slices of `count` points that are small enough for NumPy to stay in the cache."""
     return each(work, spans(count, _SPAN))
 
 
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`imap` as a list, for work that is all at hand. This thread takes a share, which saves waking another."""
-    queue, helpers = deque(enumerate(items)), thread_count() - 1
+    """`imap` as a list, for work that is all at hand. This thread works too, which saves waking another."""
+    queue = deque(enumerate(items))
+    helpers = thread_count() - 1
     results: list[Any] = [None] * len(queue)
     if len(queue) <= 1:  # its own parts may still use the pool
         return [function(item) for _, item in queue]
@@ -132,7 +137,7 @@ def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Resu
                     return
                 results[position] = function(item)
         finally:
-            queue.clear()
+            queue.clear()  # after a failure, the other threads stop too
 
     with threads(1):
         helping = [_pool(helpers + 1).submit(drain) for _ in range(min(helpers, len(queue) - 1))]

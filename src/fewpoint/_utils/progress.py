@@ -9,6 +9,7 @@ Listener = Callable[[str, float | None], AbstractContextManager[Advance]]
 
 
 def nothing(*_: object) -> AbstractContextManager[Advance]:
+    """The listener that shows nothing."""
     return nullcontext(lambda amount: None)
 
 
@@ -22,6 +23,7 @@ def task(title: str, total: float | None = None) -> AbstractContextManager[Advan
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
+    """Send the enclosed work's tasks to a listener."""
     token = _listener.set(listener)
     try:
         yield

@@ -20,9 +20,11 @@ Arrays = dict[str, np.ndarray]
 
 
 def dumps(kind: str, header: Header, arrays: Mapping[str, np.ndarray]) -> bytes:
+    """The bytes of a file of that kind. Its header gains the kind, the format's version and a checksum."""
     tensors = {name: np.array(array, order="C") for name, array in arrays.items()}
     header = {"kind": kind, "version": VERSIONS[kind], **header}
-    return safetensors.numpy.save(tensors, {"fewpoint": json.dumps({**header, "crc32": _checksum(header, tensors)})})
+    header["crc32"] = _checksum(header, tensors)
+    return safetensors.numpy.save(tensors, {"fewpoint": json.dumps(header)})
 
 
 def save(path: Path, kind: str, header: Header, arrays: Mapping[str, np.ndarray], overwrite: bool) -> None:
@@ -30,11 +32,13 @@ def save(path: Path, kind: str, header: Header, arrays: Mapping[str, np.ndarray]
 
 
 def load(path: Path, kind: str | None = None) -> tuple[Header, Arrays]:
+    """A file's header and arrays. One that is damaged, of a later format, or of another kind is refused."""
     files.check_readable(path)
     try:
         with safetensors.safe_open(path, "np") as archive:
             header = json.loads(archive.metadata()["fewpoint"])
-            if header["version"] > (latest := VERSIONS.get(header["kind"], 0)):
+            latest = VERSIONS.get(header["kind"], 0)
+            if header["version"] > latest:
                 cause = f"made by a later fewpoint (format {header['version']}; this one reads up to {latest})"
                 raise FileError(path, f"{cause}: upgrade to open it")
             arrays = {name: archive.get_tensor(name) for name in archive.keys()}  # noqa: SIM118
@@ -50,5 +54,6 @@ def load(path: Path, kind: str | None = None) -> tuple[Header, Arrays]:
 def _checksum(header: Header, arrays: Arrays) -> int:
     value = zlib.crc32(json.dumps(header).encode())
     for name, array in sorted(arrays.items()):
-        value = zlib.crc32(array.tobytes(), zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), value))
+        value = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), value)
+        value = zlib.crc32(array.tobytes(), value)
     return value

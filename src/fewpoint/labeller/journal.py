@@ -14,23 +14,27 @@ Edit = dict[str, Any]
 
 
 class Journal:
-    """`done` holds the edits that count, and `undone` those that redo would bring back."""
+    """The edits of a labelling session. `done` holds those that count, and `undone` those that redo would restore."""
 
     def __init__(self, path: Path, scan: str) -> None:
         """`scan` identifies the points that the edits' indices refer to."""
-        self.path, self.revision = path, 0
+        self.path = path
+        self.revision = 0  # the number of edits in the file, undos and redos among them
         self.done: list[Edit] = []
         self.undone: list[Edit] = []
         if not path.exists():
-            files.write_bytes(
-                path,
-                json.dumps({"kind": "strokes", "version": VERSION, "scan": scan}).encode() + b"\n",
-                overwrite=False,
-            )
+            header = {"kind": "strokes", "version": VERSION, "scan": scan}
+            files.write_bytes(path, json.dumps(header).encode() + b"\n", overwrite=False)
         with blaming(path):
             data = path.read_bytes()
         *lines, torn = data.split(b"\n")  # a killed server may leave half a line, which nobody was told is saved
-        self._end, self._size = len(data) - len(torn), len(data)
+        self._size = len(data)  # of the file, as this process last left it
+        self._end = len(data) - len(torn)  # of its last whole line
+        self._replay(lines, scan)
+
+    def _replay(self, lines: list[bytes], scan: str) -> None:
+        """Check the header, and apply the edits that follow it."""
+        path = self.path
         try:
             header = json.loads(lines[0])
             if header["version"] > VERSION:
@@ -43,14 +47,17 @@ class Journal:
             raise FileError(path, f"line {self.revision + 2 if lines else 1} or the header is damaged") from error
 
     def add(self, edit: Edit) -> None:
-        if not {"undo": self.done, "redo": self.undone}.get(edit["action"], True):
-            raise InputError(f"there is nothing to {edit['action']}")
+        """Save an edit to disk, and then apply it."""
+        action = edit["action"]
+        if (action == "undo" and not self.done) or (action == "redo" and not self.undone):
+            raise InputError(f"there is nothing to {action}")
         with blaming(self.path), self.path.open("r+b", buffering=0) as stream:
             if stream.seek(0, os.SEEK_END) != self._size:
                 raise InputError("another fewpoint label is saving to this file: stop one of them")
             line = json.dumps(edit, separators=(",", ":")).encode() + b"\n"
             try:
-                stream.truncate(stream.seek(self._end))
+                stream.seek(self._end)
+                stream.truncate()
                 if stream.write(line) != len(line):
                     raise InputError("no space is left to save the stroke")
                 os.fsync(stream.fileno())

@@ -20,7 +20,9 @@ from fewpoint.labeller.project import Project
 
 MOST_REQUEST_BYTES = 20_000_000
 
-_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
+_TOKEN_BYTES = 24
+_QUERIES = ("state", "points", "labels", "trust", "suggestions")  # the methods of a Project that the page may GET
+_MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
@@ -30,6 +32,8 @@ _HEADERS = {
 
 
 class Server:
+    """Serves the page, and passes its requests to a `Project` one at a time."""
+
     def __init__(self, port: int) -> None:
         """Takes the port at once, so that a clash is found before the scan is read."""
         try:
@@ -37,17 +41,17 @@ class Server:
         except OSError as error:
             raise InputError(f"cannot listen on port {port}: {error.strerror}") from error
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        port, self._token = self._socket.getsockname()[1], secrets.token_urlsafe(24)
-        self._hosts, self.address = (
-            (f"127.0.0.1:{port}", f"localhost:{port}"),
-            f"http://127.0.0.1:{port}/{self._token}/",
-        )
+        port = self._socket.getsockname()[1]  # the system picks one for port 0
+        self._token = secrets.token_urlsafe(_TOKEN_BYTES)
+        self._hosts = (f"127.0.0.1:{port}", f"localhost:{port}")
+        self.address = f"http://127.0.0.1:{port}/{self._token}/"
         self._page = {
             file.name: file.read_bytes() for file in (resources.files("fewpoint.labeller") / "page").iterdir()
         }
         self._lock = threading.Lock()
 
     def run(self, project: Project) -> None:
+        """Serve until the process is stopped."""
         self._project = project
         app = Starlette(routes=[Route("/{path:path}", self._respond, methods=["GET", "POST"])])
         uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none", lifespan="off")).run([self._socket])
@@ -59,14 +63,25 @@ class Server:
 
     async def _answer(self, request: Request) -> Response:
         token, _, name = request.path_params["path"].partition("/")
-        host = request.headers.get("host")
-        own = host in self._hosts and request.headers.get("origin", f"http://{host}") == f"http://{host}"
-        if not own or not secrets.compare_digest(token.encode(errors="replace"), self._token.encode()):
+        if not self._is_from_own_page(request, token):
             return _refusal(403, "use the address that fewpoint label printed")
-        if request.method != "POST":
-            if (file := name or "index.html") in self._page:
-                return Response(self._page[file], media_type=_TYPES[file.rpartition(".")[2]])
-            return await run_in_threadpool(self._locked, self._get, name)
+        if request.method == "POST":
+            return await self._receive(request, name)
+        file = name or "index.html"
+        if file in self._page:
+            return Response(self._page[file], media_type=_MEDIA_TYPES[file.rpartition(".")[2]])
+        return await run_in_threadpool(self._locked, self._get, name)
+
+    def _is_from_own_page(self, request: Request, token: str) -> bool:
+        """Whether a request names this server as its host and its origin, and holds the secret."""
+        host = request.headers.get("host")
+        own_origin = f"http://{host}"
+        if host not in self._hosts or request.headers.get("origin", own_origin) != own_origin:
+            return False
+        return secrets.compare_digest(token.encode(errors="replace"), self._token.encode())
+
+    async def _receive(self, request: Request, name: str) -> Response:
+        """Read a POST's JSON, up to a limit, and act on it."""
         body = bytearray()
         try:
             async for part in request.stream():
@@ -81,6 +96,7 @@ class Server:
         return await run_in_threadpool(self._locked, self._post, name, message)
 
     def _locked(self, handle: Callable[..., Response], *arguments: Any) -> Response:
+        """Handle a request while no other is handled, and turn an error that is meant for the user into a refusal."""
         with self._lock:
             try:
                 return handle(*arguments)
@@ -88,14 +104,12 @@ class Server:
                 return _refusal(422 if isinstance(error, FileError) else 400, str(error))
 
     def _get(self, name: str) -> Response:
-        if name not in ("state", "points", "labels", "trust", "suggestions"):
+        if name not in _QUERIES:
             return _refusal(404, "there is no such thing")
         answer = getattr(self._project, name)()
-        return (
-            Response(answer, media_type="application/octet-stream")
-            if isinstance(answer, bytes)
-            else JSONResponse(answer)
-        )
+        if isinstance(answer, bytes):
+            return Response(answer, media_type="application/octet-stream")
+        return JSONResponse(answer)
 
     def _post(self, name: str, message: dict[str, Any]) -> Response:
         if name == "export":

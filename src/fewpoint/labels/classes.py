@@ -27,10 +27,12 @@ PALETTE = (
     *("#e69f00", "#009e73", "#0072b2", "#cc79a7", "#f0e442", "#56b4e9", "#d55e00"),
     *("#332288", "#999933", "#882255", "#44aa99", "#ddcc77", "#117733", "#aa4499"),
 )
+_HUE_STEP = 0.618  # the golden ratio keeps any number of further hues apart
 
 
 def class_colour(position: int) -> str:
     """The colour of the class at that position in a list."""
     if position < len(PALETTE):
         return PALETTE[position]
-    return "#" + bytes(round(255 * part) for part in colorsys.hsv_to_rgb(position * 0.618 % 1, 0.6, 0.85)).hex()
+    rgb = colorsys.hsv_to_rgb(h=position * _HUE_STEP % 1, s=0.6, v=0.85)
+    return "#" + bytes(round(255 * band) for band in rgb).hex()

@@ -1,5 +1,6 @@
-"""Cutting a scan into upright square columns, the blocks that the papers' networks were made for."""
+"""Cutting a scan into upright columns, and those into the blocks of up to 2,048 points that the networks take."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,21 +9,26 @@ from fewpoint._utils import parallel
 
 BLOCK_POINTS = 2048
 _COLUMN_POINTS = 2 * BLOCK_POINTS
-_LEAST_SAMPLE = 100_000
+_LEAST_SAMPLE = 100_000  # points that a column's side is judged from
+_LEAST_SAMPLE_SHARE = 1 / 32
+_SIDE_ITERATIONS = 16
+_LEAST_SIDE = 1e-7  # as a share of the scan's width
+_KEY_BITS = 31  # for each axis
+_R2_STEPS = (0.7548776662, 0.5698402910)  # of the plastic number's low-discrepancy sequence
 
 
 def column_side(scans: Sequence[np.ndarray], thinned_to: float = 1) -> float:
     """The side at which the column around a typical point holds about 4,096 points, or would before thinning."""
     rng = np.random.default_rng(0)
     total = sum(map(len, scans))
-    share = min(max(_LEAST_SAMPLE / total, 1 / 32), 1)
+    share = min(max(_LEAST_SAMPLE / total, _LEAST_SAMPLE_SHARE), 1)
     samples = [xyz[rng.integers(len(xyz), size=int(len(xyz) * share) + 1)] if share < 1 else xyz for xyz in scans]
     widest = max(float(np.ptp(xyz, axis=0).max()) for xyz in samples) or 1.0
     side = widest
-    for _ in range(16):
+    for _ in range(_SIDE_ITERATIONS):
         sizes = np.concatenate([np.unique(column_keys(xyz, side), return_counts=True)[1] for xyz in samples])
         typical = np.median(np.repeat(sizes, sizes)) / share / thinned_to
-        side = float(np.clip(side * np.sqrt(_COLUMN_POINTS / typical), widest * 1e-7, widest))
+        side = float(np.clip(side * np.sqrt(_COLUMN_POINTS / typical), widest * _LEAST_SIDE, widest))
     return side
 
 
@@ -31,10 +37,13 @@ def column_keys(xyz: np.ndarray, side: float, even: bool = False) -> np.ndarray:
     keys = np.zeros(len(xyz), np.int64)
     for axis in (0, 1):
         offset = xyz[:, axis] - xyz[:, axis].min()
-        extent = offset.max()
-        count = max(np.rint(extent / side), 1)
-        steps = np.minimum(offset * (count / (extent or 1)), count - 1) if even else offset / side
-        keys = keys << 31 | np.minimum(steps, 2**31 - 1).astype(np.int64)
+        if even:
+            extent = offset.max()
+            count = max(np.rint(extent / side), 1)
+            steps = np.minimum(offset * (count / (extent or 1)), count - 1)
+        else:
+            steps = offset / side
+        keys = keys << _KEY_BITS | np.minimum(steps, 2**_KEY_BITS - 1).astype(np.int64)
     return keys
 
 
@@ -46,8 +55,9 @@ def grouped(keys: np.ndarray, order: np.ndarray) -> list[np.ndarray]:
 
 def cut_blocks(xyz: np.ndarray, side: float, seed: int) -> list[np.ndarray]:
     """Every point in exactly one block. A crowded column is dealt at random into blocks that each span all of it."""
-    columns = grouped(column_keys(xyz, side, even=True), np.random.default_rng(seed).permutation(len(xyz)))
-    return [block for column in columns for block in np.array_split(column, -(-len(column) // BLOCK_POINTS))]
+    shuffled = np.random.default_rng(seed).permutation(len(xyz))
+    columns = grouped(column_keys(xyz, side, even=True), shuffled)
+    return [block for column in columns for block in np.array_split(column, math.ceil(len(column) / BLOCK_POINTS))]
 
 
 def sample_columns(xyz: np.ndarray, share: float) -> np.ndarray:
@@ -60,7 +70,7 @@ def in_sample(xyz: np.ndarray, anchor: np.ndarray, side: float, share: float) ->
 
     def mask(span: slice) -> np.ndarray:
         x, y = (np.floor((xyz[span, axis] - anchor[axis]) / side) for axis in (0, 1))
-        spread = x * 0.7548776662 + y * 0.5698402910  # the plastic number's low-discrepancy sequence
+        spread = x * _R2_STEPS[0] + y * _R2_STEPS[1]
         return spread - np.floor(spread) < share
 
     return np.concatenate(parallel.by_span(mask, len(xyz)))
