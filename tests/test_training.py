@@ -1,3 +1,5 @@
+import doctest
+import importlib
 import json
 import subprocess
 import sys
@@ -9,14 +11,14 @@ import pytest
 import torch
 from test_trained import golden_net
 
-from fewpoint import FileError, InputError, Segmenter
+from fewpoint import Cloud, FewpointWarning, FileError, InputError, Segmenter
 from fewpoint.benchmark import Dataset, Setup, audit, evaluate, load_model
 from fewpoint.benchmark.network_models import BatchedFreeModel
 from fewpoint.benchmark.trained import TrainedModel
 from fewpoint.io import archive
 from fewpoint.methods.networks.encoder import Encoder
 from fewpoint.ops import torch as torch_ops
-from fewpoint.training.trainer import Trainer, train
+from fewpoint.training import Trainer, train
 
 SMALL = {"d": 1, "levels": 1, "k": 4, "k_up": 4}
 pytestmark = pytest.mark.filterwarnings("ignore:left out")
@@ -139,3 +141,41 @@ def test_a_scan_in_batches_on_the_torch_ops_gets_the_same_labels(street):
         Segmenter("tfs3d", settings=SMALL, device=each).fit(cloud, dabs) for each in ("cpu", "cpu:0")
     )
     assert (one_by_one.predict(cloud) == batched.predict(cloud)).mean() >= 0.995
+
+
+@pytest.mark.parametrize("method", ["tfs3d", "seg-nn", "seg-pn"])
+def test_a_tile_of_one_colour_is_scored_with_colour(method, data, tmp_path):
+    """Two flat fields, far apart and each of one colour. The scan has colour, though no tile of it varies."""
+    rng, size = np.random.default_rng(0), 30_000
+    field = rng.random((size, 3)) * [30, 30, 0.1]
+    xyz = np.concatenate([field, field + np.array([1000, 0, 0])])
+    rgb = np.repeat(np.uint8([[220, 30, 30], [30, 30, 220]]), size, axis=0)
+    labels = np.where(rng.random(2 * size) < 0.05, np.repeat([2, 6], size), -1)
+    choices = {"settings": SMALL}
+    if method == "seg-pn":
+        choices = {"weights": tmp_path / "w"}
+        train(Trainer(data, method, Setup(fold=1), SMALL), 1, tmp_path / "w")
+    model = Segmenter(method, whole_points=size, **choices).fit(Cloud(xyz, rgb), labels)
+
+    # One odd point makes each tile vary, and can change the scores of its own block only.
+    speckled = rgb.copy()
+    speckled[[0, size]] += 1
+    uniform, varied = (model.predict_proba(Cloud(xyz, each)) for each in (rgb, speckled))
+    with pytest.warns(FewpointWarning, match="lacks the examples' colour"):
+        colourless = model.predict_proba(Cloud(xyz))
+    assert np.isclose(uniform, varied, atol=1e-4).all(axis=1).mean() > 0.9
+    assert np.isclose(uniform, colourless, atol=1e-4).all(axis=1).mean() < 0.5
+    if method == "seg-nn":  # its prototypes hold the colours themselves, and nothing else tells the fields apart
+        assert (model.classes_[uniform.argmax(axis=1)] == np.repeat([2, 6], size)).mean() > 0.75
+
+
+@pytest.mark.parametrize("package", ["benchmark", "training", "networks.trained", "demo"])
+def test_the_examples_in_docstrings_print_what_they_show(package, blocks_folder, tmp_path, monkeypatch):
+    (tmp_path / "blocks").symlink_to(blocks_folder)
+    monkeypatch.chdir(tmp_path)
+    public, runner = importlib.import_module(f"fewpoint.{package}"), doctest.DocTestRunner()
+    for member in filter(callable, (getattr(public, name) for name in public.__all__)):
+        for examples in doctest.DocTestFinder().find(member):
+            runner.run(examples)
+    assert runner.tries > 0
+    assert runner.failures == 0
