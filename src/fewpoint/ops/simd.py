@@ -18,6 +18,7 @@ from numba.extending import models, overload, register_model
 from fewpoint.ops import kernel_cache
 
 WIDTH = 16
+_CACHE_LINE_BYTES = 64
 
 Lanes = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -47,10 +48,13 @@ def inline(function: Function) -> Function:
 def aligned(*shape: int, zeros: bool = False) -> np.ndarray:
     """A new float32 array that starts on a cache line. Loads that straddle two lines cost double."""
     spare = (np.zeros if zeros else np.empty)(math.prod(shape) + WIDTH, np.float32)
-    return spare[-spare.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
+    start = -spare.ctypes.data % _CACHE_LINE_BYTES // spare.itemsize
+    return spare[start : start + math.prod(shape)].reshape(shape)
 
 
 class _Vector(types.Type):
+    """Numba's type for sixteen floats, or for sixteen results of a comparison."""
+
     pass
 
 
@@ -64,16 +68,19 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _call(builder: Any, name: str, result: Any, arguments: list[Any], flags: tuple[str, ...] = ()) -> Any:
+    """Emit a call of the LLVM intrinsic of that name."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, fastmath=flags)
 
 
 def _broadcast(builder: Any, value: Any) -> Any:
+    """Emit a vector that has one value in every lane."""
     undefined = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
     return builder.shuffle_vector(builder.insert_element(undefined, value, _INT(0)), undefined, _INTS(None))
 
 
 def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    """Emit lanes for a value that may be a plain number."""
     if isinstance(kind, _Vector):
         return value
     return _broadcast(builder, context.cast(builder, value, kind, types.float32))
@@ -94,6 +101,7 @@ def _lanewise(arity: int, emit: Callable[..., Any], result: Any = _lanes) -> Any
 
 
 def _define(operators: list[Any], emit: Callable[..., Any], result: Any = _lanes) -> None:
+    """Make Python's binary operators work on lanes."""
     compute = _lanewise(2, emit, result)
 
     def choose(a, b):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
@@ -114,6 +122,7 @@ _define([operator.le], lambda builder, a, b: builder.fcmp_ordered("<=", a, b), _
 _define([operator.gt], lambda builder, a, b: builder.fcmp_ordered(">", a, b), _mask)
 _define([operator.ge], lambda builder, a, b: builder.fcmp_ordered(">=", a, b), _mask)
 
+# `splat` puts one number in every lane. The next six are NumPy's functions of those names.
 splat = _lanewise(1, lambda builder, a: a)
 where = _lanewise(3, lambda builder, mask, a, b: builder.select(mask, a, b))
 maximum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
@@ -121,10 +130,13 @@ minimum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered
 absolute = _lanewise(1, lambda builder, a: _call(builder, "llvm.fabs.v16f32", _FLOATS, [a]))
 sqrt = _lanewise(1, lambda builder, a: _call(builder, "llvm.sqrt.v16f32", _FLOATS, [a]))
 rint = _lanewise(1, lambda builder, a: _call(builder, "llvm.rint.v16f32", _FLOATS, [a]))
+# first, first + 1, and so on.
 lane_numbers = _lanewise(1, lambda builder, first: builder.fadd(first, builder.sitofp(_LANE_NUMBERS, _FLOATS)))
+# A mask as an integer, with lane 0 in the lowest bit.
 bits = _lanewise(
     1, lambda builder, mask: builder.zext(builder.bitcast(mask, ir.IntType(WIDTH)), ir.IntType(64)), types.int64
 )
+# The sum of the lanes, and their maximum.
 total = _lanewise(
     1,
     lambda builder, a: _call(builder, "llvm.vector.reduce.fadd.v16f32", _FLOAT, [_FLOAT(-0.0), a], ("reassoc",)),
@@ -168,7 +180,8 @@ def insert_sorted(context: Any, rising: Any, value: Any) -> Any:
     """A tuple that rises in every lane, with `value` put in its place and the last element dropped."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
-        old, new = cgutils.unpack_tuple(builder, values[0]), values[1]
+        old = cgutils.unpack_tuple(builder, values[0])
+        new = values[1]
         pushed = [new] + [builder.select(builder.fcmp_ordered(">", each, new), each, new) for each in old[:-1]]
         kept = [builder.select(builder.fcmp_ordered("<", a, b), a, b) for a, b in zip(pushed, old, strict=True)]
         return context.make_tuple(builder, rising, kept)
@@ -183,6 +196,7 @@ def lowest_bit(context: Any, word: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+    """Emit a pointer to the lanes at `array[index]`, which are an intrinsic's first two arguments."""
     array_type, index_type = signature.args[:2]
     if array_type.dtype != types.float32 or array_type.layout != "C":
         raise TypeError(f"lanes need a contiguous float32 array, not {array_type}")
@@ -196,6 +210,7 @@ def _address(context: Any, builder: Any, signature: Any, values: list[Any]) -> A
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
+    """Emit a mask of the first `count` lanes."""
     return builder.icmp_signed("<", _LANE_NUMBERS, _broadcast(builder, builder.trunc(count, _INT)))
 
 
@@ -207,6 +222,8 @@ def load(context: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(context: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write sixteen values from `array[index]` on. Bounds are not checked."""
+
     def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> None:
         builder.store(values[2], _address(context, builder, signature, values), align=4)
 
@@ -218,7 +235,8 @@ def transpose(context: Any, array: Any, index: Any) -> Any:
     """Transpose the 16 x 16 values that start at `array[index]`, in place."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> None:
-        first, half = _address(context, builder, signature, values), WIDTH // 2
+        first = _address(context, builder, signature, values)
+        half = WIDTH // 2
         addresses = [builder.gep(first, [_INT(row)]) for row in range(WIDTH)]
         rows = [builder.load(address, align=4) for address in addresses]
         zips = [_INTS([start + lane // 2 + lane % 2 * WIDTH for lane in range(WIDTH)]) for start in (0, half)]
@@ -233,7 +251,8 @@ def transpose(context: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def _load_masked(context: Any, array: Any, index: Any, count: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
-        address, mask = _address(context, builder, signature, values), _first_lanes(builder, values[2])
+        address = _address(context, builder, signature, values)
+        mask = _first_lanes(builder, values[2])
         return _call(builder, "llvm.masked.load.v16f32.p0", _FLOATS, [address, _INT(4), mask, _FLOATS(None)])
 
     return _lanes(array, index, types.int64), codegen
@@ -242,7 +261,8 @@ def _load_masked(context: Any, array: Any, index: Any, count: Any) -> Any:
 @intrinsic
 def _store_masked(context: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> None:
-        address, mask = _address(context, builder, signature, values), _first_lanes(builder, values[2])
+        address = _address(context, builder, signature, values)
+        mask = _first_lanes(builder, values[2])
         _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), [values[3], address, _INT(4), mask])
 
     return types.none(array, index, types.int64, _lanes), codegen
@@ -256,6 +276,7 @@ def load_some(array: Any, index: Any, count: int) -> Lanes:
 
 @inline
 def store_some(array: Any, index: Any, count: int, value: Lanes) -> None:
+    """`store`, for the first `count` lanes only."""
     if count >= WIDTH:
         store(array, index, value)
     else:

@@ -72,7 +72,8 @@ def _interpolate(
         for row in range(len(index)):
             a = b = c = d = splat(shift[row] if len(out) else np.float32(0))
             for edge in range(index.shape[1]):
-                point, share = index[row, edge], weight[row, edge]
+                point = index[row, edge]
+                share = weight[row, edge]
                 a += load(strip, (point, 0)) * share
                 b += load(strip, (point, WIDTH)) * share
                 c += load(strip, (point, 2 * WIDTH)) * share

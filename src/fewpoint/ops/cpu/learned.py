@@ -54,22 +54,26 @@ def pool_gradients(
     d_affine: np.ndarray | None,
 ) -> None:
     """The backward pass of `projected.pool`. It finds each maximum again, so that the forward pass stores none."""
-    width, k = of_centres.shape[1], neighbours.shape[1]
+    width = of_centres.shape[1]
+    k = neighbours.shape[1]
     ys = np.empty((k, WIDTH), np.float32)
     for row in range(len(centres)):
         for start in range(0, width, WIDTH):
             left = width - start
             rows = folded_rows(folded, start, left)
             base = load_some(of_centres, (row, start), left) - load_some(of_points, (centres[row], start), left)
-            highest, winner = splat(-np.inf), splat(0)
+            highest = splat(-np.inf)
+            winner = splat(0)
             for edge in range(k):
                 y = base + load_some(of_points, (neighbours[row, edge], start), left)
                 y = with_offset(y, rows, offset_codes, row, edge)
                 store_some(ys, (edge, 0), WIDTH, y)
                 if term is not None:
                     y += normed_term(term, affine, row, edge, start, left)
-                winner, highest = where(y > highest, edge, winner), maximum(y, highest)
-            incoming, summed = load_some(d_highest, (row, start), left), splat(0)
+                winner = where(y > highest, edge, winner)
+                highest = maximum(y, highest)
+            incoming = load_some(d_highest, (row, start), left)
+            summed = splat(0)
             for edge in range(k):
                 won = where(absolute(winner - edge) < 0.5, incoming, 0)
                 d_y = won + d_total + load_some(ys, (edge, 0), WIDTH) * (d_squares + d_squares)
@@ -142,9 +146,12 @@ def taylor_term(
     for row in range(len(neighbours)):
         for run in range(6):
             for step in range(0, length, WIDTH):
-                start, left = run * length + step, length - step
+                start = run * length + step
+                left = length - step
                 n_features = left if run < 3 else 0
-                mean, first, second = _mean_feature(features, neighbours, row, start, n_features), splat(0), splat(0)
+                mean = _mean_feature(features, neighbours, row, start, n_features)
+                summed_u = splat(0)
+                squared_u = splat(0)
                 for edge in range(neighbours.shape[1]):
                     feature = load_some(features, (neighbours[row, edge], start), n_features)
                     h = (feature - mean + edge_codes[row, edge, run]) * (1 / 3)
@@ -152,9 +159,10 @@ def taylor_term(
                     u = exp(log(absolute(g) + POWER_EPSILON) * power)
                     u = u * _sign(g) if signed else u
                     store_some(term, (row, edge, start), left, u)
-                    first, second = first + u, second + u * u
-                _add(sums, (0, start), left, first)
-                _add(sums, (1, start), left, second)
+                    summed_u += u
+                    squared_u += u * u
+                _add(sums, (0, start), left, summed_u)
+                _add(sums, (1, start), left, squared_u)
 
 
 @kernel
@@ -172,31 +180,40 @@ def taylor_gradients(
     d_phase: np.ndarray,
 ) -> float:
     """Returns the gradient of the power. Lanes past a run's end get no gradient, so they add nothing."""
-    length, k, d_power = phase.shape[1] // 6, neighbours.shape[1], 0.0
+    length = phase.shape[1] // 6
+    k = neighbours.shape[1]
+    d_power = 0.0
     for row in range(len(neighbours)):
         d_power_lanes = splat(0)
         for run in range(6):
             for step in range(0, length, WIDTH):
-                start, left = run * length + step, length - step
+                start = run * length + step
+                left = length - step
                 n_features = left if run < 3 else 0
                 mean = _mean_feature(features, neighbours, row, start, n_features)
-                d_first, d_second = load_some(d_sums, (0, start), left), load_some(d_sums, (1, start), left) * 2
+                d_summed_u = load_some(d_sums, (0, start), left)
+                d_squared_u = load_some(d_sums, (1, start), left) * 2
                 d_x = d_y = d_z = d_bias = d_mean = splat(0)
                 for edge in range(k):
                     feature = load_some(features, (neighbours[row, edge], start), n_features)
                     h = (feature - mean + edge_codes[row, edge, run]) * (1 / 3)
                     turns = _turns(phase, offsets, row, edge, start, left)
                     cosine = sin_turns(turns + 0.25)
-                    size, sign = absolute(h * cosine) + POWER_EPSILON, _sign(h * cosine)
+                    size = absolute(h * cosine) + POWER_EPSILON
+                    sign = _sign(h * cosine)
                     logarithm = log(size)
                     u = exp(logarithm * power)
                     u = u * sign if signed else u
-                    d_log = (load_some(d_term, (row, edge, start), left) + d_first + d_second * u) * u
+                    d_log = (load_some(d_term, (row, edge, start), left) + d_summed_u + d_squared_u * u) * u
                     d_power_lanes += d_log * logarithm
                     d_g = d_log * sign * power / size
-                    d_turns, d_h = d_g * h * sin_turns(turns) * -_TURN, d_g * cosine * (1 / 3)
-                    d_x, d_y = d_x + d_turns * offsets[row, edge, 0], d_y + d_turns * offsets[row, edge, 1]
-                    d_z, d_bias, d_mean = d_z + d_turns * offsets[row, edge, 2], d_bias + d_turns, d_mean - d_h
+                    d_turns = d_g * h * sin_turns(turns) * -_TURN
+                    d_h = d_g * cosine * (1 / 3)
+                    d_x += d_turns * offsets[row, edge, 0]
+                    d_y += d_turns * offsets[row, edge, 1]
+                    d_z += d_turns * offsets[row, edge, 2]
+                    d_bias += d_turns
+                    d_mean -= d_h
                     if n_features:
                         _add(d_features, (neighbours[row, edge], start), left, d_h)
                 for edge in range(k if n_features else 0):
@@ -217,10 +234,13 @@ def interpolation_gradients(
     d_weight: np.ndarray,
 ) -> None:
     """The backward pass of an interpolation into the last columns of some rows."""
-    width, lead = values.shape[1], d_rows.shape[1] - values.shape[1]
+    width = values.shape[1]
+    lead = d_rows.shape[1] - values.shape[1]
     for row in range(len(index)):
         for edge in range(index.shape[1]):
-            point, share, along = index[row, edge], weight[row, edge], splat(0)
+            point = index[row, edge]
+            share = weight[row, edge]
+            along = splat(0)
             for start in range(0, width, WIDTH):
                 incoming = load_some(d_rows, (row, lead + start), width - start)
                 along += incoming * load_some(values, (point, start), width - start)

@@ -95,7 +95,8 @@ def _projected(
         rows = [tl.load(folded + run * width + channel, inside, 0.0) for run in (0, 1, 2, 3, 4, 5)]
     if scaled is not None:
         half: tl.constexpr = width // 2
-        scaled, features = scaled + block * points * half, features + block * points * half
+        scaled = scaled + block * points * half
+        features = features + block * points * half
         own = _own_part(scaled, features, centre, channel, half)
     highest = tl.full(base.shape, -float("inf"), tl.float32)
     total = tl.zeros_like(base)
@@ -145,13 +146,12 @@ def _modulated(
     features += block * points * half
     own = _own_part(features, features, tl.load(centres + row), channel, half)
     scale = tl.where(channel < half, tl.load(scales + block), 1.0)
-    position_frequency, colour_frequency = (
-        tl.load(frequencies + channel % sixth),
-        tl.load(frequencies + sixth + channel % sixth),
-    )
+    position_frequency = tl.load(frequencies + channel % sixth)
+    colour_frequency = tl.load(frequencies + sixth + channel % sixth)
     phase = (channel // sixth % 2) * 1.5707963267948966  # a cosine is a sine, a quarter turn on
     by = [tl.load(form + entry) for entry in (0, 1, 2, 3, 4, 5, 6, 7, 8)]
-    highest, total = tl.full(own.shape, -float("inf"), tl.float32), tl.zeros_like(own)
+    highest = tl.full(own.shape, -float("inf"), tl.float32)
+    total = tl.zeros_like(own)
     for turn in range(k):
         edge = row * k + turn
         x = (own + tl.load(features + (tl.load(neighbours + edge) * half + channel), channel < half, 0.0)) * scale
@@ -159,7 +159,8 @@ def _modulated(
         colour = tl.sin(_by_run(colour_offsets, edge, channel, width, 3) * colour_frequency + phase)
         y = x * (by[0] + by[1] * position + by[2] * colour) + position * (by[3] + by[4] * position + by[5] * colour)
         y += colour * (by[6] + by[7] * position + by[8] * colour)
-        highest, total = tl.maximum(highest, y), total + y
+        highest = tl.maximum(highest, y)
+        total = total + y
     tl.store(out + row * width + channel, highest + total / k, real)
 
 

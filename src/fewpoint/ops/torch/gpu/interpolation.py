@@ -70,7 +70,9 @@ def _interpolate(
     block = tl.program_id(2).to(tl.int64)
     row = tl.minimum(tl.program_id(0) * program_rows + tl.arange(0, program_rows), count - 1)[:, None]
     channel = tl.program_id(1) * program_channels + tl.arange(0, program_channels)[None]
-    values, points, weight = values + block * coarse * width, points + block * count * k, weight + block * count * k
+    values = values + block * coarse * width
+    points = points + block * count * k
+    weight = weight + block * count * k
     total = tl.zeros([program_rows, program_channels], tl.float32)
     for turn in tl.range(k, loop_unroll_factor=2):
         near = tl.load(values + (tl.load(points + row * k + turn) * width + channel), channel < width, 0.0)

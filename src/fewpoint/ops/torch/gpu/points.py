@@ -38,8 +38,10 @@ def _lanes(points: int) -> int:
 @triton.jit(do_not_specialize=["points", "count"])
 def _sample(position: tl.tensor, picked: tl.tensor, points: int, count: int, lanes: tl.constexpr) -> None:
     """Farthest point sampling, with a program for each block."""
-    block, lane = tl.program_id(0).to(tl.int64), tl.arange(0, lanes)
-    start, real = position + block * points * 3, lane < points
+    block = tl.program_id(0).to(tl.int64)
+    lane = tl.arange(0, lanes)
+    start = position + block * points * 3
+    real = lane < points
     x = tl.load(start + lane * 3, real, 0.0)
     y = tl.load(start + lane * 3 + 1, real, 0.0)
     z = tl.load(start + lane * 3 + 2, real, 0.0)
@@ -68,8 +70,10 @@ def _nearest(
     lanes: tl.constexpr,
 ) -> None:
     """The k nearest points, with a program for each query."""
-    block, lane = tl.program_id(1).to(tl.int64), tl.arange(0, lanes)
-    row, distances = block * count + tl.program_id(0), tl.zeros([lanes], tl.float32)
+    block = tl.program_id(1).to(tl.int64)
+    lane = tl.arange(0, lanes)
+    row = block * count + tl.program_id(0)
+    distances = tl.zeros([lanes], tl.float32)
     for axis in tl.static_range(3):
         along = tl.load(by_axis + (block * 3 + axis) * points + lane, lane < points, float("inf"))
         offset = along - tl.load(queries + row * 3 + axis)

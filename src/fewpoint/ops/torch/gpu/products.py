@@ -88,7 +88,8 @@ def _add_product(
     padded: tl.constexpr = (depth + _STEP - 1) // _STEP * _STEP
     for step in range(padded // _STEP):
         inner = step * _STEP + tl.arange(0, _STEP)
-        left, right = tl.load(rows + inner[None], inner[None] < depth, 0.0), parts + channel * padded + inner[:, None]
+        left = tl.load(rows + inner[None], inner[None] < depth, 0.0)
+        right = parts + channel * padded + inner[:, None]
         high = (left.to(tl.int32, bitcast=True) & _TF32_BITS).to(tl.float32, bitcast=True)
         right_high = tl.load(right)
         total = tl.dot(left - high, right_high, total, input_precision="tf32")
