@@ -13,7 +13,7 @@ from common import SHARED, heading, load_shared, measure_process, row, seconds, 
 from fewpoint._utils import parallel
 from fewpoint.benchmark import Block, Dataset, Setup, Task
 from fewpoint.benchmark.evaluation import Trial, evaluate
-from fewpoint.benchmark.models import GPU_BATCH, BatchedFreeModel, FreeModel
+from fewpoint.benchmark.network_models import GPU_BATCH, BatchedFreeModel, FreeModel
 from fewpoint.methods.networks.config import PRESETS, TRAINED
 from fewpoint.methods.networks.encoder import open_encoder
 
@@ -53,7 +53,7 @@ def trained(plain, task):
 
     from fewpoint.benchmark.trained import TrainedModel
     from fewpoint.methods.networks.trained import TrainedNet
-    from fewpoint.training.trainer import Trainer
+    from fewpoint.training import Trainer
 
     heading("network", "plain.py, s", "episodes/s", "times as fast", "training step, s", "over plain.py's inference")
     with tempfile.TemporaryDirectory() as scratch, parallel.threads(2):
@@ -100,8 +100,8 @@ def on_gpu(device):
     import torch
 
     from fewpoint.benchmark.trained import TrainedModel
-    from fewpoint.ops.torch import dense, forms
-    from fewpoint.training.trainer import Trainer
+    from fewpoint.ops.torch import dense, dispatch
+    from fewpoint.training import Trainer
 
     print(torch.cuda.get_device_name(device))
     heading("network", "episodes/s", "without Triton", "with drawing and scoring", "peak GB", "training step, ms")
@@ -122,7 +122,7 @@ def on_gpu(device):
                 model = TrainedModel(trainer.net.eval())
             torch.cuda.reset_peak_memory_stats(device)
             ours, peak = seconds(answer, model, repeats=7), torch.cuda.max_memory_allocated(device)
-            with patch.object(forms, "for_values", lambda values: dense):
+            with patch.object(dispatch, "for_values", lambda values: dense):
                 plain = seconds(answer, model, repeats=3)
             rates = len(tasks) / ours, len(tasks) / plain, len(trial.plans) / evaluate(model, data).seconds
             row(name, *(f"{rate:.0f}" for rate in rates), f"{peak / 1e9:.1f}", step)
