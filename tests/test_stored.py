@@ -10,7 +10,7 @@ import fewpoint
 from fewpoint import FewpointWarning, Segmenter, demo
 from fewpoint.benchmark import Dataset, Setup
 from fewpoint.labeller.project import Project
-from fewpoint.training.trainer import Trainer, train
+from fewpoint.training import Trainer, train
 
 
 @pytest.fixture(scope="module")
