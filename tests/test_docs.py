@@ -69,7 +69,8 @@ def test_examples(page, cli, blocks_folder, tmp_path):
 
 
 @pytest.mark.parametrize("module", MODULES)
-def test_docstrings(module, tmp_path, monkeypatch):
+def test_docstrings(module, blocks_folder, tmp_path, monkeypatch):
+    (tmp_path / "blocks").symlink_to(blocks_folder)
     monkeypatch.chdir(tmp_path)
     failed, attempted = doctest.testmod(importlib.import_module(module))
     assert (failed, attempted > 0) == (0, True)

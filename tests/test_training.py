@@ -1,5 +1,3 @@
-import doctest
-import importlib
 import json
 import subprocess
 import sys
@@ -167,15 +165,3 @@ def test_a_tile_of_one_colour_is_scored_with_colour(method, data, tmp_path):
     assert np.isclose(uniform, colourless, atol=1e-4).all(axis=1).mean() < 0.5
     if method == "seg-nn":  # its prototypes hold the colours themselves, and nothing else tells the fields apart
         assert (model.classes_[uniform.argmax(axis=1)] == np.repeat([2, 6], size)).mean() > 0.75
-
-
-@pytest.mark.parametrize("package", ["benchmark", "training", "networks.trained", "demo"])
-def test_the_examples_in_docstrings_print_what_they_show(package, blocks_folder, tmp_path, monkeypatch):
-    (tmp_path / "blocks").symlink_to(blocks_folder)
-    monkeypatch.chdir(tmp_path)
-    public, runner = importlib.import_module(f"fewpoint.{package}"), doctest.DocTestRunner()
-    for member in filter(callable, (getattr(public, name) for name in public.__all__)):
-        for examples in doctest.DocTestFinder().find(member):
-            runner.run(examples)
-    assert runner.tries > 0
-    assert runner.failures == 0

@@ -44,8 +44,9 @@ def read(path: PathLike) -> Cloud:
 
     Examples
     --------
-    >>> scan = fewpoint.read("scan.laz")
-    >>> ground = scan.select(scan.labels == 2)
+    >>> _ = Path("spots.csv").write_text("x,y,z,class\\n0,0,0,2\\n4,1,9,6\\n")
+    >>> read("spots.csv").labels.tolist()
+    [2, 6]
     """
     (cloud,) = chunks(Path(path), None)
     return cloud
@@ -72,7 +73,9 @@ def write(path: PathLike, cloud: Cloud, *, overwrite: bool = False) -> None:
 
     Examples
     --------
-    >>> scan = fewpoint.read("scan.ply")
-    >>> fewpoint.write("labelled.ply", scan.with_labels(model.predict(scan)))
+    >>> scan = Cloud([[0, 0, 0], [4, 1, 9]])
+    >>> write("labelled.laz", scan.with_labels([2, 6]))
+    >>> read("labelled.laz").labels.tolist()
+    [2, 6]
     """
     write_chunks(Path(path), [cloud], overwrite)
