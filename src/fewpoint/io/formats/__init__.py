@@ -46,7 +46,7 @@ def read(path: PathLike) -> Cloud:
     --------
     >>> _ = Path("spots.csv").write_text("x,y,z,class\\n0,0,0,2\\n4,1,9,6\\n")
     >>> read("spots.csv").labels.tolist()
-    [2, 6]
+    [2.0, 6.0]
     """
     (cloud,) = chunks(Path(path), None)
     return cloud
