@@ -131,6 +131,9 @@ def test_the_command_and_the_labeller_mark_strays(name, point_format, low, high,
         [0, 0, 0],
         [-9999, -9999, -9999],
         [None, None, -9999],
+        [None, None, -9999.9],
+        [None, None, -999.25],
+        [None, None, -32767],
         [np.finfo(np.float32).max] * 3,
         [None, None, np.finfo(np.float64).min],
         [2**31 - 1, 2**31 - 1, 2**31 - 1],
@@ -146,6 +149,26 @@ def test_a_placeholder_is_no_position(placeholder, count, street):
     labels = Segmenter().fit(spoiled, padded(dabs, spoiled)).predict(spoiled)
     assert np.array_equal(labels, padded(Segmenter().fit(cloud, dabs).predict(cloud), spoiled))
     assert not find_noise(spoiled)[len(cloud) :].any()
+
+
+@pytest.mark.parametrize(("altitude", "no_data"), [(300, 0), (0, 0), (0, -500), (0, 12345.6)])
+def test_any_far_height_that_many_points_share_is_no_position(altitude, no_data, street):
+    cloud, _, dabs = street
+    raised = Cloud(cloud.xyz + np.array([0, 0, altitude]), cloud.rgb)
+    spoiled = with_points(raised, np.c_[raised.xyz[:2000, :2], np.full(2000, no_data)])
+    model = Segmenter().fit(raised, dabs)
+    assert np.array_equal(model.predict(spoiled), padded(model.predict(raised), spoiled))
+
+
+def test_a_scan_with_no_position_is_called_that(scan, cli, tmp_path):
+    fewpoint.write(tmp_path / "lost.ply", Cloud(np.full((100, 3), np.nan)))
+    cli.refuses("segment", "lost.ply", "--examples", scan, "-o", "out.ply", saying=["lost.ply", "without a position"])
+
+
+def test_a_class_with_the_code_of_noise_gets_a_note_in_las(street, cli, tmp_path):
+    cloud, _, dabs = street
+    fewpoint.write(tmp_path / "scan.ply", cloud.with_labels(np.where(dabs == 15, 7, dabs)))
+    assert "class 7 means noise" in cli("segment", "scan.ply", "--examples", "scan.ply", "-o", "out.las").stderr
 
 
 def test_a_real_point_at_the_origin_is_labelled_but_a_scanners_misses_there_are_not(street):

@@ -1,6 +1,7 @@
 """Scans that differ from the examples: in their sensor, density, unit, axes or whole kind."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -140,6 +141,22 @@ def test_another_unit_is_refused_until_it_is_stated(unit, scale, street, scan, c
     with pytest.raises(InputError, match="with_unit"):
         model.predict(other)
     assert mean_iou(truth, model.predict(other.with_unit(unit))) > 90
+
+
+@pytest.mark.parametrize("scale", [0.001, 0.01, 100, 1000])
+def test_a_refusal_gives_the_real_spacing(scale, street):
+    model = Segmenter().fit(Cloud(street[0].xyz), street[2])
+    survey = demo.scene(length=1500, density=12)[0].xyz
+    with pytest.raises(InputError, match="units seem to differ") as refusal:
+        model.predict(survey * scale)
+    spacing, of_examples = map(float, re.findall(r"\d[\d.e+-]*", str(refusal.value))[:2])
+    assert 0.1 < spacing / of_examples / scale < 10
+
+
+def test_metres_cannot_be_called_degrees(street):
+    cloud, _, dabs = street
+    with pytest.raises(InputError, match="not degrees"):
+        Segmenter().fit(cloud, dabs).predict(Cloud(cloud.xyz + 1000, cloud.rgb).with_unit("degrees"))
 
 
 def test_examples_can_state_their_unit_and_those_in_degrees_must(street, cli, tmp_path):

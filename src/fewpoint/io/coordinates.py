@@ -146,6 +146,8 @@ def working_positions(
     across, up = units_of(crs_info) or examples or (1, 1)
     if kind == "geographic" and _are_degrees(xyz):
         xyz = _projected(xyz, meridian_of(xyz) if meridian is None else meridian)
+    elif kind == "geographic" and is_stated(crs_info):
+        raise InputError("x and y lie beyond the range of longitude and latitude, so their unit is not degrees")
     elif examples is None:
         up = up / across
         across = 1

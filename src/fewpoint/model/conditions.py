@@ -101,6 +101,8 @@ def check_unit(overview: Overview, example_spacing: float, has_unit: bool, allow
     if overview.n_points < _FEWEST_POINTS:
         return
     spacing = overview.spacing.even
+    if overview.plan_spacing * _OTHER_UNIT < example_spacing:  # so crowded that its sample is far thinner than it is
+        spacing = min(spacing, overview.plan_spacing)
     spacings = f"its points are {spacing:.3g} apart, and those of the examples {example_spacing:.3g}"
     advice = _STATE_THE_UNIT.format("the examples' --example-unit, or fit's --unit:" if has_unit else "--unit")
     if not has_unit and _is_in_degrees(overview.sample):

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fewpoint._utils import progress
-from fewpoint.cloud import Cloud
+from fewpoint.cloud import LABELS, Cloud, spelling
 from fewpoint.errors import FewpointError, FileError, InputError, blaming, warn
 from fewpoint.io import files, formats
 from fewpoint.labels import policy
+from fewpoint.labels.classes import NOISE
 from fewpoint.labels.legend import Legend
 from fewpoint.model.conditions import Conditions
 from fewpoint.pipeline import decompression_cache, groups, jobs, store, workers
@@ -125,18 +126,22 @@ class Survey:
     ) -> ScanFile:
         """Read only as far as the first point to fill, and rehearse writing it."""
         stamp = stamp_of(path)
-        n_points = 0
+        n_points = n_usable = 0
         for cloud in formats.chunks(path, _PEEK_POINTS):
             n_points += len(cloud)
             with blaming(path):
                 stored = policy.stored_labels(cloud, self.options.field, legend)
-            fill = policy.is_usable(cloud) & self.options.to_fill(cloud, stored, classes)
+            usable = policy.is_usable(cloud)
+            n_usable += int(usable.sum())
+            fill = usable & self.options.to_fill(cloud, stored, classes)
             if fill.any():
                 self._rehearse(output, cloud.select(np.full(len(classes), fill.argmax())), classes)
                 self._room_needed += decompression_cache.room_for(path, cloud)
                 return _scan_file(path, output, stamp, jobs.coordinates_stated(cloud, self.options.unit), meridians)
         if not n_points:
             raise FileError(path, "the file holds no points")
+        if not n_usable:
+            raise FileError(path, "no point can be labelled: each is withheld, LAS noise or without a position")
         raise FileError(path, "every point has a class already, so there is nothing to fill; --relabel replaces them")
 
     def _rehearse(self, output: Path, sample: Cloud, classes: Sequence[int]) -> None:
@@ -144,6 +149,8 @@ class Survey:
         if self.options.confidence:
             sample = sample.with_field(CONFIDENCE, np.full(len(sample), 0.5, np.float32))
         formats.rehearse(output, sample)
+        if formats.is_las(output) and spelling(self.options.field) == LABELS and (clash := set(NOISE) & set(classes)):
+            warn(f"class {min(clash)} means noise in LAS, so later runs will leave its points alone")
 
     def _find_receipts(self, model_file: Path) -> None:
         for number, scan in self._scans.items():

@@ -60,6 +60,11 @@ def place_spots(
                 warn(f"{sheet.path}: {n_spots - n_found:,} of its {n_spots:,} spots are not in the scans")
         elif kinds[id(sheet)] == _Kind.SPOTS and not any(files.is_same_file(sheet.path, each) for each in to_label):
             cause = f"it holds labelled spots alone, and only {n_found:,} of the {n_spots:,} are in the scans"
+            if 2 * n_found > n_spots:
+                lost = next(cutout for cutout in cutouts[id(sheet)] if not cutout.is_found)
+                x, y, z = lost.tree.data[~lost.found][0]
+                name = reader.legend.names.get(lost.code, lost.code)
+                cause += f"; class {name} lacks too many, such as that at {x:.12g}, {y:.12g}, {z:.12g}"
             raise FileError(sheet.path, f"{cause}: give the scan that they are from, in the same coordinates")
     if len(found) < len(sheets):  # the others must not label anything
         for scan in holding:

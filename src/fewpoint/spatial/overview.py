@@ -11,7 +11,7 @@ from fewpoint.cloud import Cloud, joined
 from fewpoint.ops.simd import kernel
 from fewpoint.spatial import attributes
 from fewpoint.spatial.lattice import Box, Lattice, Squares, codes_of, places_of
-from fewpoint.spatial.roofs import COLUMNS_A_SQUARE, LowestSurface, Roofs, find_roofs
+from fewpoint.spatial.roofs import COLUMN, COLUMNS_A_SQUARE, LowestSurface, Roofs, find_roofs
 from fewpoint.spatial.spacing import Spacing, measure_spacing
 from fewpoint.spatial.voxels import SQUARE
 
@@ -93,6 +93,11 @@ class Overview:
     @cached_property
     def roofs(self) -> Roofs | None:
         return find_roofs(self.surface, self.voxel)
+
+    @property
+    def plan_spacing(self) -> float:
+        """That which the points would have if they covered their columns evenly, in one layer."""
+        return float(COLUMN * self.voxel * np.sqrt(max(len(self.surface.codes), 1) / self.n_points))
 
     @cached_property
     def spacing(self) -> Spacing:

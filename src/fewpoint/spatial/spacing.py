@@ -21,6 +21,7 @@ _OFF_CENTRE = 128 + np.array([0.382, 0.414, 0.732])  # voxels from a square's co
 _UNBOUNDED = 1e9
 _RESOLVED = 2.5  # cells in a spacing, from which on the cells merge only duplicates
 _MOST_REFINEMENTS = 4
+_MOST_UNDERESTIMATE = 6  # on a grid that is finer still, a square holds too few points for the search
 _QUANTILES = 2048
 # Voxels suit an uneven scan when no more than this share of them have neighbours this many voxels away.
 _SPARSE_SHARE, _SPARSE_GAP = 0.45, 1.3
@@ -64,8 +65,13 @@ def measure_spacing(xyz: np.ndarray, expected: float) -> Spacing:
     """Of a dense n x 3 sample, starting from a guess that may be wrong a thousandfold."""
     compact = _without_gaps(xyz)
     middle = np.median(compact[:: len(xyz) // 256 + 1], axis=0)
-    middle -= middle % expected  # so the cells do not depend on the order of the points
-    return _summarise(_third_neighbours(compact, middle, expected / 8, _SAMPLE_LEAVES // 4), fallback=expected)
+    for _ in range(_MOST_REFINEMENTS):
+        origin = middle - middle % expected  # so the cells do not depend on the order of the points
+        spacing = _summarise(_third_neighbours(compact, origin, expected / 8, _SAMPLE_LEAVES // 4), fallback=expected)
+        if spacing.median < _MOST_UNDERESTIMATE * expected:
+            break
+        expected = spacing.median
+    return spacing
 
 
 def _summarise(distances: np.ndarray, fallback: float) -> Spacing:
