@@ -132,7 +132,7 @@ class Segmenter:
         return labels, prediction.confidence
 
     def predict_proba(self, cloud: Cloud | ArrayLike) -> np.ndarray:
-        """The probabilities as n x classes, in the order of `classes_`. They are equal where `predict` gives -1."""
+        """The probabilities as n x classes, in the order of `classes_`. They even out where `familiarity` is low."""
         probabilities = self._predict(cloud, Detail.PROBABILITIES)[1].probabilities
         assert probabilities is not None
         return probabilities

@@ -215,7 +215,7 @@ class Project:
             self.model = clouds.fit(self.recipe, [self.cloud], [self.painted], MOST_POINTS, self._cache)
             self.model.class_names = self.names
             self.model.unlabelled_codes = self._codes_to_remember()
-            self.result, prediction = clouds.predict(self.model, self.cloud, MOST_POINTS, Detail.CONFIDENCE)
+            self.result, prediction = clouds.predict(self.model, self.cloud, MOST_POINTS, Detail.ROUGH_CONFIDENCE)
             assert prediction.confidence is not None
             self.confidence, self.noise = prediction.confidence, prediction.noise
         else:

@@ -167,7 +167,7 @@ class Model:
             probabilities = np.ascontiguousarray(self.method.classifier.predict_proba(batch, context), np.float32)
             familiarity = None
             if by_row.familiarity is not None:
-                rough = detail == Detail.ROUGH_FAMILIARITY
+                rough = detail < Detail.CONFIDENCE
                 familiarity = self.adviser("familiarity").familiarity(batch, context, is_foreign, rough)
             by_row.put(rows, Prediction.from_probabilities(probabilities, familiarity))
             return rows.stop - rows.start

@@ -15,8 +15,9 @@ class Detail(IntEnum):
 
     LABELS = 0
     ROUGH_FAMILIARITY = 1  # judged a few metres at a time, which is enough to count the unfamiliar points
-    CONFIDENCE = 2
-    PROBABILITIES = 3
+    ROUGH_CONFIDENCE = 2  # from that, which is enough to draw it
+    CONFIDENCE = 3
+    PROBABILITIES = 4
 
 
 class Prediction(NamedTuple):
@@ -37,7 +38,7 @@ class Prediction(NamedTuple):
             best=np.zeros(n_points, np.uint8),
             noise=np.zeros(n_points, np.uint8),
             familiarity=np.zeros(n_points, np.float32) if wants_familiarity else None,
-            confidence=np.zeros(n_points, np.float32) if detail >= Detail.CONFIDENCE else None,
+            confidence=np.zeros(n_points, np.float32) if detail >= Detail.ROUGH_CONFIDENCE else None,
             probabilities=np.full((n_points, n_classes), 1 / n_classes, np.float32) if wants_probabilities else None,
         )
 
