@@ -23,15 +23,16 @@ NAMES = [f"{number}.laz" for number in range(4)]
 
 # The command, which sends itself a signal just before a job of some kind runs for the nth time.
 STOPPING = """
-import os, sys
+import os, signal, sys
 from fewpoint.cli import main
 from fewpoint.pipeline import jobs
-kind, nth, signal = sys.argv.pop(1), int(sys.argv.pop(1)), int(sys.argv.pop(1))
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+kind, nth, by = sys.argv.pop(1), int(sys.argv.pop(1)), int(sys.argv.pop(1))
 real, calls = getattr(jobs, kind), []
 def counting(*arguments):
     calls.append(1)
     if len(calls) == nth:
-        os.kill(os.getpid(), signal)
+        os.kill(os.getpid(), by)
     return real(*arguments)
 setattr(jobs, kind, counting)
 main()
