@@ -6,13 +6,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from fewpoint.benchmark.training import Trainer
+from fewpoint.method import prefixed
 
 import fewpoint
 from fewpoint import Segmenter, archive, demo
 from fewpoint.benchmark import Dataset, Setup
-from fewpoint.benchmark.training import Trainer
 from fewpoint.labeller.project import Project
-from fewpoint.method import prefixed
 from fewpoint.networks.trained import weights
 
 OUT = Path(__file__).parent / "v1"
