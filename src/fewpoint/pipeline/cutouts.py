@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from fewpoint.cloud import UNLABELLED, Cloud
 from fewpoint.errors import FileError
 from fewpoint.io import formats
-from fewpoint.spatial.spacing import calibration_samples, choose_grid
+from fewpoint.spatial.spacing import grid_of
 
 _FOUND_SHARE = 0.6
 _TOLERANCE, _MOST_TOLERANCE = 0.4, 1.5  # spacings of the scan
@@ -70,7 +70,7 @@ def labels_by_position(cutouts: Collection[Cutout], xyz: np.ndarray) -> np.ndarr
 
 
 def spacing_of(xyz: np.ndarray) -> float:
-    return choose_grid([sample.xyz for sample in calibration_samples([Cloud(xyz)])]).voxel
+    return grid_of(xyz).voxel
 
 
 def _rounding(xyz: np.ndarray) -> float:

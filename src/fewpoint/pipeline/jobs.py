@@ -23,7 +23,7 @@ from fewpoint.model.model import Model
 from fewpoint.model.prediction import UNFAMILIAR, Detail
 from fewpoint.pipeline import decompression_cache, store
 from fewpoint.pipeline.output import CONFIDENCE, Destination, Result
-from fewpoint.pipeline.scratch import Receipt, ScanFile, read_note, stamp_of, write_note
+from fewpoint.pipeline.scratch import Receipt, ScanFile, read_note, read_receipt, stamp_of, write_note
 from fewpoint.spatial.lattice import Box
 from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.roofs import Roofs
@@ -150,10 +150,9 @@ def write_scan(job: Job, write_job: WriteJob) -> dict[str, Any]:
         write_note(write_job.receipt_file, Receipt(scan, stamp_of(partial)[:2], settings, tiles, writer.report()))
 
     # A worker may have died after its output took its name.
-    receipt = read_note(write_job.receipt_file, Receipt)
     output = Path(write_job.scan.output)
-    is_written = receipt is not None and output.exists() and receipt.size_and_time == stamp_of(output)[:2]
-    if receipt and is_written and (receipt.settings, receipt.tiles) == (write_job.settings, write_job.tiles.name):
+    receipt = read_receipt(write_job.receipt_file, output)
+    if receipt and (receipt.settings, receipt.tiles) == (write_job.settings, write_job.tiles.name):
         return receipt.report
     formats.write_chunks(output, writer.chunks(), write_job.overwrite, before_naming=leave_receipt)
     return writer.report()

@@ -23,6 +23,7 @@ Value = TypeVar("Value")
 _LAYOUT = 3  # raise this when the scratch files or the tiles change, so that no run resumes from older ones
 _SUFFIX = ".fewpoint-scratch"
 _LOCK, _OUTPUTS = "lock", "outputs.json"
+_BUSY = "another fewpoint is writing this output: wait for it, or stop it"
 
 
 class ScanFile(msgspec.Struct, frozen=True):
@@ -77,6 +78,13 @@ def write_note(path: Path, value: object) -> None:
     files.write_bytes(path, msgspec.msgpack.encode(value, enc_hook=str), overwrite=True)
 
 
+def read_receipt(path: Path, output: Path) -> Receipt | None:
+    """The receipt in that file, if its output is still as an unfinished job left it."""
+    receipt = read_note(path, Receipt)
+    is_intact = receipt is not None and output.is_file() and receipt.size_and_time == stamp_of(output)[:2]
+    return receipt if is_intact else None
+
+
 class Scratch:
     def __init__(self, outputs: Sequence[Path]) -> None:
         """All the outputs lie in one folder."""
@@ -85,10 +93,7 @@ class Scratch:
         self.is_unfinished = False  # set when a job goes on past a failure that a repeat may mend
 
     def receipt(self, output: Path) -> Receipt | None:
-        """That of an output which is still as an unfinished job left it."""
-        receipt = read_note(self.receipt_file(output), Receipt)
-        is_intact = receipt is not None and output.is_file() and receipt.size_and_time == stamp_of(output)[:2]
-        return receipt if is_intact else None
+        return read_receipt(self.receipt_file(output), output)
 
     def receipt_file(self, output: Path) -> Path:
         return self.folder / f"receipt-{hash_of(output.name)}"
@@ -126,7 +131,7 @@ class Scratch:
             self.folder.mkdir(exist_ok=True)
             lock = _try_lock(self.folder)
         if lock is None:
-            raise FileError(self.outputs[0], "another fewpoint is writing this output: wait for it, or stop it")
+            raise FileError(self.outputs[0], _BUSY)
         keep = True
         try:
             write_note(self.folder / _OUTPUTS, [path.name for path in self.outputs])
@@ -152,8 +157,7 @@ class Scratch:
             shared = names.intersection(read_note(other / _OUTPUTS, list[str]) or ())
             if other != self.folder and shared:
                 if (lock := _try_lock(other)) is None:
-                    output = self.folder.with_name(min(shared))
-                    raise FileError(output, "another fewpoint is writing this output: wait for it, or stop it")
+                    raise FileError(self.folder.with_name(min(shared)), _BUSY)
                 lock.release()
 
     def _remove_partial_outputs(self) -> None:

@@ -133,7 +133,7 @@ class ExampleOnDisk:
 
     def __init__(self, folder: Path, chunks: Iterable[Cloud], lattice: Lattice, attributes: Sequence[str]) -> None:
         self._marks: set[tuple[int, int]] = set()  # a square's code, and a class that is labelled in it
-        self.overview, footprint = spill(folder, map(lambda cloud: self._noted(cloud, lattice), chunks), lattice)  # noqa: C417
+        self.overview, footprint = spill(folder, (self._noted(cloud, lattice) for cloud in chunks), lattice)
         self._stored = Stored(folder, conditions_of_example(self.overview, attributes), footprint)
         self._runs = self._stored.runs()
 

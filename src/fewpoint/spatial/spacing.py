@@ -61,6 +61,11 @@ def choose_grid(samples: Sequence[np.ndarray]) -> Grid:
     return Grid(middle - _OFF_CENTRE * voxel, voxel)
 
 
+def grid_of(xyz: np.ndarray) -> Grid:
+    """The grid that suits one scan's n x 3 positions, however many they are."""
+    return choose_grid([sample.xyz for sample in calibration_samples([Cloud(xyz)])])
+
+
 def measure_spacing(xyz: np.ndarray, expected: float) -> Spacing:
     """Of a dense n x 3 sample, starting from a guess that may be wrong a thousandfold."""
     compact = _without_gaps(xyz)

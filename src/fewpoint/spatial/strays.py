@@ -10,7 +10,7 @@ from fewpoint.spatial import noise
 from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.positions import up_axis
 from fewpoint.spatial.scan import working_cloud
-from fewpoint.spatial.spacing import calibration_samples, choose_grid
+from fewpoint.spatial.spacing import grid_of
 
 
 def find_noise(cloud: Cloud | ArrayLike, *, up: str = "z") -> np.ndarray:
@@ -40,6 +40,6 @@ def find_noise(cloud: Cloud | ArrayLike, *, up: str = "z") -> np.ndarray:
     strays = np.zeros(len(cloud), np.uint8)
     if len(working) >= noise.FEWEST_POINTS:
         with parallel.threads():
-            lattice = choose_grid([sample.xyz for sample in calibration_samples([working])]).lattice
+            lattice = grid_of(working.xyz).lattice
             strays[placed] = noise.find_strays(working.xyz, Overview.of(working, lattice).spacing, lattice)
     return strays
