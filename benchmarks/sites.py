@@ -1,13 +1,17 @@
-"""The default method on the real sites: `python sites.py speed|ablation|suggest|trust|refit`."""
+"""The default method on the real sites: `python sites.py speed|ablation|suggest|trust|plenty|refit`."""
 
 import json
 import sys
+from itertools import product, repeat
 
 import numpy as np
 from common import SHARED, heading, load_shared, row, seconds
+from scipy.optimize import least_squares
+from scipy.special import expit
 
 import fewpoint
 from fewpoint import Segmenter, demo
+from fewpoint.methods.pyramid.classifier.trust import read_signs
 
 DRAWS = range(5)
 
@@ -59,7 +63,8 @@ def ablation(sites):
     dabs = {(site, count): [site.dabs(count, draw) for draw in DRAWS] for site in sites for count in (1, 5, 20)}
     models = {site: Segmenter() for site in sites}
     heading("settings", "1 dab", "5", "20")
-    parts = ("terrain", "segments", "context", "relevance", "priors", "refits", "smoothing")
+    parts = ("terrain", "segments", "context", "surroundings", "bimodality", "relevance", "refits", "trees", "priors")
+    parts += ("pooling", "smoothing")
     for settings in [{}, *({part: 0} for part in parts), {"emphasis": "even"}, {"waves": 256}]:
         for model in models.values():
             model.settings = settings
@@ -96,21 +101,69 @@ def suggest(sites):
 
 
 def trust(sites):
-    heading("dabs a class", "mean error", "mean absolute error", "correlation")
-    for count in (5, 20):
-        pairs = []
-        for site in sites:
-            model = Segmenter()
-            for draw in DRAWS:
-                real = ious(site, model, site.dabs(count, draw))
-                pairs += [(t.iou, r) for t, r in zip(model.trust().values(), real, strict=True) if t.iou is not None]
-        guess, real = np.transpose(pairs)
+    """The estimate against the real IoU: as shipped, and with its constants fitted anew without each site."""
+    correct = load_shared("sites/correct.py")
+    rows = []
+
+    def note(site, case, model, real):
+        signs = read_signs(model._model.method.classifier)
+        rows.extend(zip(repeat(site.name), repeat(case), model.trust().values(), signs, real))
+
+    for site in sites:
+        model = Segmenter()
+        for count, draw in product((5, 20), DRAWS):
+            note(site, f"{count} dabs", model, ious(site, model, site.dabs(count, draw)))
+        for draw in range(2):
+            model, rounds = Segmenter(warm_start=True), iter(range(1, 21))
+
+            def predict(labels, site=site, model=model, rounds=rounds):
+                model.fit(site.clouds, labels)
+                given = [model.predict(*pair) for pair in zip(site.clouds, labels, strict=True)]
+                if (count := next(rounds)) in (5, 20):
+                    note(site, f"{count}, as corrections", model, site.iou(given, labels))
+                return given
+
+            correct.curve(site, predict, draw)
+
+    rows = [each for each in rows if each[2].iou is not None]
+    names, cases, estimates, signs, real = zip(*rows, strict=True)
+    names, cases, signs, real = map(np.array, (names, cases, signs, real))
+
+    def fitted(kept):
+        errors = lambda weights: 100 * expit(signs[kept] @ weights) - real[kept]  # noqa: E731
+        return least_squares(errors, np.zeros(signs.shape[1]), loss="soft_l1", f_scale=4).x
+
+    unseen = np.empty(len(real))
+    for name in set(names):
+        unseen[names == name] = 100 * expit(signs[names == name] @ fitted(names != name))
+    shipped, (low, high) = np.array([each.iou for each in estimates]), np.transpose([each.range for each in estimates])
+    heading("dabs a class", "mean absolute error", "with the site left out", "real IoUs in the range")
+    for case in dict.fromkeys(cases):
+        errors = (np.abs(guess - real)[cases == case].mean() for guess in (shipped, unseen))
         row(
-            count,
-            f"{np.mean(guess - real):+.1f}",
-            f"{np.abs(guess - real).mean():.1f}",
-            f"{np.corrcoef(guess, real)[0, 1]:.2f}",
+            case, *(f"{error:.1f}" for error in errors), f"{((low <= real) & (real <= high))[cases == case].mean():.0%}"
         )
+    print("weights:", fitted(slice(None)).round(2))
+
+
+def plenty(sites):
+    """Four fully labelled scans of `suburb` label its other two."""
+    (site,) = (each for each in sites if each.name == "suburb")
+    heading("seed", "mean IoU", "seconds to fit")
+    clouds, truth = ([each[number] for number in (0, 1, 2, 4)] for each in (site.clouds, site.truth))
+    for seed in range(3):
+        model = Segmenter(seed=seed)
+        taken = seconds(model.fit, clouds, truth)
+        row(
+            seed,
+            f"{site.iou([model.predict(cloud) for cloud in site.clouds], as_dabs(site)).mean():.1f}",
+            f"{taken:.2f}",
+        )
+
+
+def as_dabs(site):
+    """Labels that leave only the scans 3 and 5 to be scored."""
+    return [np.where(number in (3, 5), -1, truth) for number, truth in enumerate(site.truth)]
 
 
 def refit(sites):
@@ -126,4 +179,4 @@ def refit(sites):
 if __name__ == "__main__":
     loaded = list(load_sites())
     for name in sys.argv[1:] or ["speed"]:
-        {job.__name__: job for job in (speed, ablation, suggest, trust, refit)}[name](loaded)
+        {job.__name__: job for job in (speed, ablation, suggest, trust, plenty, refit)}[name](loaded)

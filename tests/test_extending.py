@@ -64,9 +64,10 @@ def test_a_model_finds_its_features_by_name(street, tmp_path):
     header, arrays = archive.load(tmp_path / "model")
     del header["kind"], header["version"]
     kept = np.array([n for n, name in enumerate(header["features"]) if not name.startswith(("fine.", "coarse."))])[::-1]
-    for name in ("scaling.mean", "scaling.gain", "sample.labelled", "sample.unlabelled"):
+    for name in ("scaling.mean", "scaling.gain", "labelled.features", "anchors.features", "unlabelled"):
         arrays[name] = arrays[name][..., kept]
-    arrays["waves.features"] = (len(kept) - 1 - arrays["waves.features"]).astype(np.int32)
+    for name in ("waves.features", "trees.features"):
+        arrays[name] = (len(kept) - 1 - np.searchsorted(kept[::-1], arrays[name])).astype(arrays[name].dtype)
     header["features"] = [header["features"][number] for number in kept]
     archive.save(tmp_path / "other", "model", header, arrays, overwrite=False)
     assert np.array_equal(Segmenter.load(tmp_path / "other").predict(cloud), model.predict(cloud))

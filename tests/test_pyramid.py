@@ -131,9 +131,10 @@ def test_trust_tells_a_real_class_from_a_made_up_one(street):
     dabs = np.where(fake, 30, np.where(dabs == 20, demo.dabs(cloud.xyz, truth, 1), dabs))
     dabs[demo.dabs(cloud.xyz, truth, 1) == 20] = 20
     trust = Segmenter().fit(cloud, dabs).trust()
-    assert trust[6].iou > 70
-    assert trust[30].iou < 45
+    assert trust[6].iou > trust[30].iou + 20
+    assert trust[6].range[0] < trust[6].iou < trust[6].range[1] < 100
     assert trust[20] == (1, None)
+    assert trust[20].range is None
 
 
 def test_suggestions_go_where_a_class_is_missing(street):

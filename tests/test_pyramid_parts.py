@@ -86,7 +86,7 @@ def test_each_face_of_a_box_is_a_segment():
     box = Described(np.concatenate(faces))
     face = np.repeat(range(3), [len(each) for each in faces])
     ((_, make_batch),) = box.features.batches
-    segment = make_batch().tables[-1].row_of_cell[box.features.row_of_point]
+    segment = make_batch().segments.row_of_cell[box.features.row_of_point]
     commonest = [np.bincount(segment[face == number]).argmax() for number in range(3)]
     assert len(set(commonest)) == 3
     assert (segment == np.take(commonest, face)).mean() > 0.75
@@ -104,7 +104,7 @@ def test_smoothing_is_a_weighted_mean_and_then_a_softmax(rounds):
     for _ in range(rounds):
         expected = (expected[near] * weights[..., None]).sum(axis=1)
     odds = np.exp(SHARPNESS * expected)
-    smoothed = smooth_probabilities(scores, Graph(near, weights), rounds)
+    smoothed = smooth_probabilities(scores, Graph(near, weights), np.zeros(50, int), rounds)
     np.testing.assert_allclose(smoothed[:, :3], odds / odds.sum(axis=1, keepdims=True), atol=1e-4)
 
 
@@ -167,3 +167,18 @@ def test_a_plateau_is_a_roof_only_if_it_has_walls(steepness, is_roof):
     xyz[:, 2] += np.clip(steepness * (90 - np.hypot(*(xyz[:, :2] - 200).T)), 0, 15)
     surface = Overview.of(Cloud(xyz), Lattice(np.zeros(2), 256 * 0.7)).surface
     assert (find_roofs(surface, voxel=0.7) is not None) == is_roof
+
+
+def test_surroundings_know_what_stands_above_and_how_rough_it_is():
+    ground, deck = sheet([0, 0, 0], [128, 0, 0], [0, 128, 0]), sheet([32, 32, 18], [32, 0, 0], [0, 32, 0])
+    bush = np.random.default_rng(0).random((4000, 3)) * [16, 16, 12] + [96, 96, 1]
+    scene = Described(np.r_[ground, deck, bush])
+    x, y, z = np.r_[ground, deck, bush].T
+    covered = (x > 32) & (x < 64) & (y > 32) & (y < 64)
+    for table in ("around2", "around4"):
+        assert np.allclose(scene[f"{table}.rank"][covered], np.where(z[covered] < 1, 0.25, 0.75))
+        assert np.allclose(scene[f"{table}.occupancy"][covered], np.log2(3))
+        assert np.allclose(scene[f"{table}.occupancy"][x < 16], 1)
+        assert np.allclose(scene[f"{table}.top"][covered], scene["height.terrain"][covered].max(), atol=0.1)
+    assert np.allclose(scene["around2.fill"][covered], 2 / 5)
+    assert scene["around2.scatter"][-4000:].mean() > 0.4 > 0.02 > scene["around2.scatter"][x < 16].mean()

@@ -14,10 +14,11 @@ from fewpoint.errors import InputError, NotFittedError, warn
 from fewpoint.io import files
 from fewpoint.io.files import PathLike
 from fewpoint.methods.interface import Classifier
-from fewpoint.methods.pyramid.classifier.cross_validation import Trust, estimate_trust
+from fewpoint.methods.pyramid.classifier.trust import Trust, estimate_trust
 from fewpoint.methods.registry import DEFAULT_METHOD, Recipe
 from fewpoint.model import clouds as in_memory
 from fewpoint.model import storage
+from fewpoint.model.history import History
 from fewpoint.model.model import Model
 from fewpoint.model.prediction import Detail, Prediction
 
@@ -31,6 +32,9 @@ class Segmenter:
     ----------
     method
         "pyramid", or the name of a network.
+    warm_start
+        Whether a refit builds on the fits before it. It then changes little but what the new labels call for.
+        A label that is removed leaves no trace. Only the default method has this; the others fit afresh.
     use
         Numeric fields to learn from, besides colour, intensity and returns.
     ignore
@@ -74,6 +78,7 @@ class Segmenter:
         self,
         method: str = DEFAULT_METHOD,
         *,
+        warm_start: bool = False,
         use: Sequence[str] = (),
         ignore: Sequence[str] = (),
         up: str = "z",
@@ -87,6 +92,7 @@ class Segmenter:
         whole_points: int = 3_000_000,
     ) -> None:
         self.method = method
+        self.warm_start = warm_start
         self.use = use
         self.ignore = ignore
         self.up = up
@@ -100,6 +106,7 @@ class Segmenter:
         self.whole_points = whole_points
         self._cache = in_memory.feature_cache(whole_points)
         self._model: Model | None = None
+        self._history = History()
         self._recipe().build()  # to refuse a bad parameter at once
 
     def __repr__(self) -> str:
@@ -116,24 +123,39 @@ class Segmenter:
             For each cloud, n integers: a class code, or -1 for an unlabelled point.
         """
         examples, codes = _checked_examples(clouds, labels)
+        job = self._recipe(), examples, codes, self.whole_points, self._cache
         with parallel.threads(self.threads):
-            self._adopt(in_memory.fit(self._recipe(), examples, codes, self.whole_points, self._cache))
+            if self.warm_start:
+                model, self._history = in_memory.refit(*job, self._history)
+            else:
+                model, self._history = in_memory.fit(*job), History()
+        self._adopt(model)
         self._warn_of_blank_codes(sum(map(len, examples)))
         return self
 
-    def predict(self, cloud: Cloud | ArrayLike) -> np.ndarray:
-        """Each point's likeliest class, as n integers. A stray, and a point with no position, get -1."""
-        return self._predict(cloud, Detail.LABELS)[0]
+    def predict(self, cloud: Cloud | ArrayLike, labels: ArrayLike | None = None) -> np.ndarray:
+        """Each point's likeliest class, as n integers. A stray, and a point with no position, get -1.
 
-    def predict_with_confidence(self, cloud: Cloud | ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        Parameters
+        ----------
+        cloud
+            A cloud, or an n x 3 array of positions.
+        labels
+            The classes that this cloud's points already have, or -1. They are kept, and count most near where they lie.
+        """
+        return self._predict(cloud, Detail.LABELS, labels)[0]
+
+    def predict_with_confidence(
+        self, cloud: Cloud | ArrayLike, labels: ArrayLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """What `predict` gives, and the probability of each label. That is lower where `familiarity` is low."""
-        labels, prediction = self._predict(cloud, Detail.CONFIDENCE)
+        codes, prediction = self._predict(cloud, Detail.CONFIDENCE, labels)
         assert prediction.confidence is not None
-        return labels, prediction.confidence
+        return codes, prediction.confidence
 
-    def predict_proba(self, cloud: Cloud | ArrayLike) -> np.ndarray:
+    def predict_proba(self, cloud: Cloud | ArrayLike, labels: ArrayLike | None = None) -> np.ndarray:
         """The probabilities as n x classes, in the order of `classes_`. They even out where `familiarity` is low."""
-        probabilities = self._predict(cloud, Detail.PROBABILITIES)[1].probabilities
+        probabilities = self._predict(cloud, Detail.PROBABILITIES, labels)[1].probabilities
         assert probabilities is not None
         return probabilities
 
@@ -145,7 +167,7 @@ class Segmenter:
         return familiarity
 
     def trust(self) -> dict[int, Trust]:
-        """For each class code: its labelled patches, and its IoU in percent when whole patches are held out."""
+        """For each class code: its labelled `patches`, an estimate of its `iou` in percent, and the `range` of that."""
         model = self._fitted()
         with parallel.threads(self.threads):
             return dict(zip(model.classes.tolist(), estimate_trust(model.adviser("trust")), strict=True))
@@ -227,9 +249,13 @@ class Segmenter:
             raise NotFittedError("this Segmenter is not fitted yet: call fit or load first")
         return self._model
 
-    def _predict(self, cloud: Cloud | ArrayLike, detail: Detail) -> tuple[np.ndarray, Prediction]:
+    def _predict(
+        self, cloud: Cloud | ArrayLike, detail: Detail, labels: ArrayLike | None = None
+    ) -> tuple[np.ndarray, Prediction]:
+        model, scan = self._fitted(), _as_cloud(cloud)
+        codes = None if labels is None else _checked_labels(labels, len(scan))
         with parallel.threads(self.threads):
-            return in_memory.predict(self._fitted(), _as_cloud(cloud), self.whole_points, detail)
+            return in_memory.predict(model, scan, self.whole_points, detail, codes)
 
     def _warn_of_blank_codes(self, n_points: int) -> None:
         """In a file, 0 and 1 usually mean no class. Here they are classes."""

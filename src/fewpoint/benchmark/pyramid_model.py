@@ -11,7 +11,7 @@ from fewpoint.benchmark.episodes import Task
 from fewpoint.benchmark.sampling import Block
 from fewpoint.cloud import Cloud
 from fewpoint.methods import interface
-from fewpoint.methods.pyramid.classifier.classifier import RidgeClassifier
+from fewpoint.methods.pyramid.classifier.classifier import PyramidClassifier
 from fewpoint.methods.pyramid.config import PyramidConfig
 from fewpoint.methods.pyramid.features.extractor import PyramidExtractor
 from fewpoint.spatial.attributes import varying
@@ -44,7 +44,7 @@ class PyramidModel:
             return [np.full(len(query.xyz), classes[0]) for query in task.queries]
         config = replace(self.config, dabs=task.shots) if self.counts_dabs else self.config
         extractor = PyramidExtractor()
-        classifier = RidgeClassifier(config, self.seed)
+        classifier = PyramidClassifier(config, self.seed)
 
         def features_of(tile: Tile) -> interface.Features:
             shared = tuple(name for name in tile.attributes if name in extractor.attributes)

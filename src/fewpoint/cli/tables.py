@@ -12,13 +12,13 @@ Rows = list[list[object]]
 
 def classes_of(model: "Model") -> list[dict[str, Any]]:
     """Each class, with how far to trust it where the method can tell."""
-    from fewpoint.methods.pyramid.classifier.cross_validation import estimate_trust
+    from fewpoint.methods.pyramid.classifier.trust import estimate_trust
     from fewpoint.model import storage
 
     classes = storage.summary(model)["classes"]
     if model.can_advise:
         for each, trust in zip(classes, estimate_trust(model.adviser("trust")), strict=True):
-            each.update(patches=trust.patches, estimated_iou=trust.iou)
+            each.update(patches=trust.patches, estimated_iou=trust.iou, iou_range=trust.range)
     return classes
 
 
@@ -31,9 +31,9 @@ def say_classes(model: "Model") -> list[dict[str, Any]]:
 
 
 def class_rows(classes: list[dict[str, Any]]) -> Rows:
-    titles = {"points": "labelled points", "patches": "patches", "estimated_iou": "estimated IoU %"}
+    titles = {"points": "labelled points", "patches": "patches", "iou_range": "estimated IoU %"}
     keys = [key for key in titles if key in classes[0]]
-    rows = [[_title(each), *("-" if each[key] is None else each[key] for key in keys)] for each in classes]
+    rows = [[_title(each), *(_cell(each[key]) for key in keys)] for each in classes]
     return [["class", *(titles[key] for key in keys)], *rows]
 
 
@@ -49,6 +49,12 @@ def share_rows(reports: list[dict[str, Any]], classes: list[dict[str, Any]]) -> 
         shares = [100.0 * report["shares"].get(each["code"], 0) for each in classes]
         rows.append([report["output"], *shares, "-" if report["unfamiliar"] is None else 100 * report["unfamiliar"]])
     return rows
+
+
+def _cell(value: Any) -> object:
+    if isinstance(value, tuple):
+        return f"{value[0]:.0f} to {value[1]:.0f}"
+    return "-" if value is None else value
 
 
 def _title(a_class: dict[str, Any]) -> str:

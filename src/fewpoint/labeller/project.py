@@ -16,9 +16,10 @@ from fewpoint.labels import policy
 from fewpoint.labels.classes import ASPRS, NOISE, class_colour
 from fewpoint.labels.legend import Legend
 from fewpoint.labels.policy import LabelPolicy, Tally
-from fewpoint.methods.pyramid.classifier.cross_validation import estimate_trust
+from fewpoint.methods.pyramid.classifier.trust import estimate_trust
 from fewpoint.methods.registry import Recipe
 from fewpoint.model import clouds, storage
+from fewpoint.model.history import History
 from fewpoint.model.model import Model
 from fewpoint.model.prediction import Detail
 from fewpoint.pipeline.jobs import coordinates_stated
@@ -31,6 +32,7 @@ MOST_CLASSES = 64
 _HIGHEST_LOADED_CODE = 65535
 _LONGEST_NAME = 60
 _SUGGESTIONS = 5
+_REMEMBERED_FITS = 24  # an undo this far back, and a restart after this many edits, give exactly the earlier result
 
 
 class Project:
@@ -65,6 +67,7 @@ class Project:
 
         self.model: Model | None = None
         self._cache = clouds.feature_cache(MOST_POINTS)
+        self._histories: dict[int, History] = {}  # of the latest fits, by the number of edits that they had
         with blaming(path):
             self._load_labels()
             self._warm_up()
@@ -74,7 +77,10 @@ class Project:
         self._refresh()
 
     def edit(self, request: dict[str, Any]) -> None:
-        self.journal.add(self._checked(request))
+        edit = self._checked(request)
+        self.journal.add(edit)
+        if edit["action"] not in ("undo", "redo"):  # it takes the place of any that were undone
+            self._histories = {n: each for n, each in self._histories.items() if n < len(self.journal.done)}
         self._refresh()
 
     def state(self) -> dict[str, Any]:
@@ -110,11 +116,11 @@ class Project:
         shown = self.shown
         return display.pack_labels(list(self.names), self.result[shown], self.confidence[shown], self.painted[shown])
 
-    def trust(self) -> dict[int, float | None]:
+    def trust(self) -> dict[int, tuple[float, float] | None]:
         if self.model is None:
             return {}
         estimates = estimate_trust(self.model.adviser("trust"))
-        return {code: each.iou for code, each in zip(self.model.classes.tolist(), estimates, strict=True)}
+        return {code: each.range for code, each in zip(self.model.classes.tolist(), estimates, strict=True)}
 
     def suggestions(self) -> list[int]:
         """Shown points, each the nearest to a spot that is worth labelling."""
@@ -194,11 +200,11 @@ class Project:
         formats.rehearse(Path(f"export{self.suffix}"), self.scan.select([0]).with_labels([code], self.field))
         return code
 
-    def _replay_journal(self) -> None:
+    def _replay_journal(self, n_edits: int) -> None:
         self.names = dict(self._loaded_names)
         painted = self._loaded.copy()
         try:
-            for edit in self.journal.done:
+            for edit in self.journal.done[:n_edits]:
                 if edit["action"] == "class":
                     self.names[edit["code"]] = edit["name"]
                 else:
@@ -207,19 +213,35 @@ class Project:
             raise FileError(self.journal.path, "an edit is damaged") from error
         self.painted = painted if len(painted) == len(self.usable) else painted[self.usable]
 
+    def _refit(self) -> Model | None:
+        """With a warm start, which goes edit by edit from the last fit that is remembered."""
+        n_done = len(self.journal.done)
+        start = max((n for n in self._histories if n <= n_done), default=0)
+        history = self._histories.get(start, History())
+        steps = np.linspace(start + (start in self._histories), n_done, _REMEMBERED_FITS + 1)
+        for n_edits in np.unique(np.minimum(steps.round(), n_done)).astype(int).tolist():
+            self._replay_journal(n_edits)
+            model = None
+            if len(policy.count_codes(self.painted[self.painted >= 0])) > 1:
+                job = self.recipe, [self.cloud], [self.painted], MOST_POINTS, self._cache
+                model, history = clouds.refit(*job, history)
+            self._histories[n_edits] = history
+        self._histories = {n: each for n, each in self._histories.items() if n >= n_done - _REMEMBERED_FITS}
+        return model
+
     def _refresh(self) -> None:
         """Refit the model to what is painted, and label the whole scan."""
-        self._replay_journal()
+        self.model = self._refit()
         marked = np.flatnonzero(self.painted >= 0)
-        if len(policy.count_codes(self.painted[marked])) > 1:
-            self.model = clouds.fit(self.recipe, [self.cloud], [self.painted], MOST_POINTS, self._cache)
+        if self.model is not None:
             self.model.class_names = self.names
             self.model.unlabelled_codes = self._codes_to_remember()
-            self.result, prediction = clouds.predict(self.model, self.cloud, MOST_POINTS, Detail.ROUGH_CONFIDENCE)
+            self.result, prediction = clouds.predict(
+                self.model, self.cloud, MOST_POINTS, Detail.ROUGH_CONFIDENCE, self.painted
+            )
             assert prediction.confidence is not None
             self.confidence, self.noise = prediction.confidence, prediction.noise
         else:
-            self.model = None
             self.result = np.full(len(self.cloud), UNLABELLED)
             self.confidence = np.zeros(len(self.cloud), np.float32)
             self.noise = np.zeros(len(self.cloud), np.uint8)

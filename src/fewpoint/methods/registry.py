@@ -13,7 +13,7 @@ from fewpoint.io import archive
 from fewpoint.io.files import PathLike
 from fewpoint.methods.interface import Classifier, Method
 from fewpoint.methods.networks.config import PRESETS, TRAINED
-from fewpoint.methods.pyramid.classifier.classifier import RidgeClassifier
+from fewpoint.methods.pyramid.classifier.classifier import PyramidClassifier
 from fewpoint.methods.pyramid.config import PyramidConfig
 from fewpoint.methods.pyramid.features.extractor import PyramidExtractor
 from fewpoint.spatial.attributes import attribute_named
@@ -60,7 +60,7 @@ class Recipe:
     def _build_preset(self) -> Method:
         if self.method == DEFAULT_METHOD:
             config = configured(PyramidConfig(), self.settings)
-            return Method(config, PyramidExtractor(self.use), RidgeClassifier(config, self.seed))
+            return Method(config, PyramidExtractor(self.use), PyramidClassifier(config, self.seed))
         if self.weights is None:
             from fewpoint.methods.networks.scans import training_free_method
 

@@ -8,10 +8,14 @@ from fewpoint._utils.cache import Cache
 from fewpoint.cloud import UNLABELLED, Cloud
 from fewpoint.errors import InputError, warn
 from fewpoint.io import coordinates
+from fewpoint.methods.interface import Method
 from fewpoint.methods.pyramid.classifier import active_learning
+from fewpoint.methods.pyramid.classifier.classifier import PyramidClassifier
+from fewpoint.methods.pyramid.classifier.sample import Cells
 from fewpoint.methods.registry import Recipe
 from fewpoint.model.conditions import Conditions, check_not_in_degrees
-from fewpoint.model.fitting import Census, Example, fit_model
+from fewpoint.model.fitting import Census, Example, check_classes, fit_model
+from fewpoint.model.history import History, Labels
 from fewpoint.model.model import Model
 from fewpoint.model.prediction import Detail, Prediction
 from fewpoint.spatial.attributes import varying
@@ -30,25 +34,50 @@ def fit(
 ) -> Model:
     """Learn from clouds and their codes, which are negative for unlabelled points."""
     method = recipe.build()
-    examples: list[Example] = []
-    units = None
-    for cloud, codes in zip(clouds, labels, strict=True):
-        units = units if examples else coordinates.units_of(cloud.crs_info)
-        working, placed = working_cloud(cloud, method.extractor.attributes, recipe.up, units)
-        if cloud.crs_info is None:
-            check_not_in_degrees(working)
-        if len(working):
-            examples.append(Example(working, codes if placed.all() else codes[placed]))
-    if not examples:
-        raise InputError("the examples hold no points")
-    given = [example.labels[example.labels >= 0] for example in examples if example.labels is not None]
-    classes, counts = np.unique(np.concatenate(given), return_counts=True)
-    return fit_model(recipe, method, examples, Census(classes, counts, units), whole_points, cache)
+    examples, units = _examples(recipe, method, clouds, labels)
+    return fit_model(recipe, method, examples, _census(examples, units), whole_points, cache)
 
 
-def predict(model: Model, cloud: Cloud, whole_points: int, detail: Detail) -> tuple[np.ndarray, Prediction]:
-    """Each point's code, which is -1 for a stray and for a point with no position, and the whole prediction."""
-    placed, scan, state = _open(model, cloud, whole_points)
+def refit(
+    recipe: Recipe,
+    clouds: Sequence[Cloud],
+    labels: Sequence[np.ndarray],
+    whole_points: int,
+    cache: Cache,
+    history: History,
+) -> tuple[Model, History]:
+    """`fit` with a warm start, which only the default method has."""
+    method = recipe.build()
+    if not isinstance(method.classifier, PyramidClassifier):
+        return fit(recipe, clouds, labels, whole_points, cache), history
+    examples, units = _examples(recipe, method, clouds, labels)
+    check_classes(_census(examples, units).classes)
+    prints = [fingerprint(each.cloud, varying(each.cloud, method.extractor.attributes)) for each in examples]
+    keys = [(each, prints[:place].count(each)) for place, each in enumerate(prints)]
+
+    def fit_step(codes: Labels, anchors: Cells | None) -> Model:
+        so_far = [example._replace(labels=codes[key]) for key, example in zip(keys, examples, strict=True)]
+        census = _census(so_far, units)
+        method = recipe.build()
+        assert isinstance(method.classifier, PyramidClassifier)
+        if anchors is not None:
+            method.classifier.earlier_anchors = anchors._replace(
+                classes=np.searchsorted(census.classes, anchors.classes)
+            )
+        return fit_model(recipe, method, so_far, census, whole_points, cache)
+
+    codes: Labels = {key: each.labels for key, each in zip(keys, examples, strict=True) if each.labels is not None}
+    return history.refit(codes, (repr(recipe), *keys), fit_step)
+
+
+def predict(
+    model: Model, cloud: Cloud, whole_points: int, detail: Detail, labels: np.ndarray | None = None
+) -> tuple[np.ndarray, Prediction]:
+    """Each point's code, which is -1 for a stray and for a point with no position, and the whole prediction.
+
+    A point that has a code in `labels` keeps it, and counts for the points near it.
+    """
+    placed, scan, state = _open(model, cloud, whole_points, labels)
     if scan is None or state is None:
         prediction = model.blank_prediction(len(cloud), detail)
     else:
@@ -58,6 +87,10 @@ def predict(model: Model, cloud: Cloud, whole_points: int, detail: Detail) -> tu
             prediction.put(placed, of_placed)
     codes = model.classes.astype(np.int64).take(prediction.best)
     codes[~placed | (prediction.noise > 0)] = UNLABELLED
+    if labels is not None:
+        labelled = np.flatnonzero(labels >= 0)
+        codes[labelled] = labels[labelled]
+        prediction.settle(labelled, model.numbers_of(labels[labelled]))
     return codes, prediction
 
 
@@ -77,7 +110,33 @@ def suggest(model: Model, cloud: Cloud, whole_points: int, count: int) -> np.nda
     return pool.pick(context, count)
 
 
-def _open(model: Model, cloud: Cloud, whole_points: int) -> tuple[np.ndarray, ScanInMemory | None, Conditions | None]:
+def _examples(
+    recipe: Recipe, method: Method, clouds: Sequence[Cloud], labels: Sequence[np.ndarray]
+) -> tuple[list[Example], coordinates.Units | None]:
+    """The clouds that hold points, in the unit of the first."""
+    examples: list[Example] = []
+    units = None
+    for cloud, codes in zip(clouds, labels, strict=True):
+        units = units if examples else coordinates.units_of(cloud.crs_info)
+        working, placed = working_cloud(cloud, method.extractor.attributes, recipe.up, units)
+        if cloud.crs_info is None:
+            check_not_in_degrees(working)
+        if len(working):
+            examples.append(Example(working, codes if placed.all() else codes[placed]))
+    if not examples:
+        raise InputError("the examples hold no points")
+    return examples, units
+
+
+def _census(examples: Sequence[Example], units: coordinates.Units | None) -> Census:
+    given = [example.labels[example.labels >= 0] for example in examples if example.labels is not None]
+    classes, counts = np.unique(np.concatenate(given), return_counts=True)
+    return Census(classes, counts, units)
+
+
+def _open(
+    model: Model, cloud: Cloud, whole_points: int, labels: np.ndarray | None = None
+) -> tuple[np.ndarray, ScanInMemory | None, Conditions | None]:
     """Which points have a position and, if any has, their scan and how it differs from the examples."""
     working, placed = working_cloud(cloud, model.attributes, model.recipe.up, model.units)
     if not len(working):
@@ -88,4 +147,5 @@ def _open(model: Model, cloud: Cloud, whole_points: int) -> tuple[np.ndarray, Sc
     state = model.conditions(overview, known_by)
     for note in state.notes():
         warn(f"a scan {note}")
-    return placed, ScanInMemory(working, overview, whole_points, fingerprint=known_by), state
+    labels = labels if labels is None or placed.all() else labels[placed]
+    return placed, ScanInMemory(working, overview, whole_points, labels, known_by), state

@@ -17,6 +17,11 @@ _TABLES = {
 }
 _FIELDS_A_TABLE = 16
 
+# Version 2 also stored the tuned constants of a classifier that is gone.
+_LASTING_SETTINGS = {"waves", "context", "terrain", "segments", "emphasis"}
+_LASTING_SETTINGS |= {"relevance", "dabs", "refits", "priors", "smoothing"}
+_TOUCHING, _FAR_APART = 5, 1e6  # voxels
+
 
 def upgraded(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     """A model's header and arrays, as the present version has them."""
@@ -25,7 +30,34 @@ def upgraded(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
         features = _version_1_features(header["learned_from"]) if header["method"] == "pyramid" else []
         header = header | {"version": 2, "features": features, "ignore": [], "up": "z", "noise": True, "profiles": 0}
         arrays = arrays | {"labelled_strays": np.empty((0, 3))}
+    if header["version"] == 2:
+        header = header | {"version": 3}
+        if header["method"] == "pyramid":
+            settings = {name: value for name, value in header["settings"].items() if name in _LASTING_SETTINGS}
+            header, arrays = header | {"settings": settings}, _with_weighted_sample(arrays)
     return header, arrays
+
+
+def _with_weighted_sample(arrays: Arrays) -> Arrays:
+    """The regression is kept as it is. Its sample had the classes balanced, and places where patches now are."""
+    features, classes = arrays["sample.labelled"], arrays["sample.classes"]
+    weights = (arrays["sample.dabs"] / np.bincount(classes)[classes]).astype(np.float32)
+    upgraded = {name: array for name, array in arrays.items() if not name.startswith("sample.")}
+    for name, array in ("features", features), ("classes", classes), ("weights", weights):
+        upgraded |= {f"labelled.{name}": array, f"anchors.{name}": array[:0]}
+    upgraded["blending"] = np.zeros(3)  # no trees, and no pooling over segments
+    return upgraded | {"unlabelled": arrays["sample.unlabelled"], "patches": _patches(classes, arrays["sample.places"])}
+
+
+def _patches(classes: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """A place is a tile's number and a position. A patch is the cells of one class and tile that touch."""
+    from scipy.sparse import coo_array, csgraph
+    from scipy.spatial import KDTree
+
+    class_and_tile = np.c_[classes, places[:, 0]] * _FAR_APART
+    pairs = KDTree(np.c_[class_and_tile, places[:, 1:]]).query_pairs(_TOUCHING, output_type="ndarray")
+    links = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(len(classes),) * 2)
+    return csgraph.connected_components(links, directed=False)[1].astype(np.int64)
 
 
 def _version_1_features(learned_from: list[str]) -> list[str]:

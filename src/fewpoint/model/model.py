@@ -9,11 +9,12 @@ import numpy as np
 
 from fewpoint._utils import parallel, progress
 from fewpoint._utils.cache import Cache
-from fewpoint.cloud import Cloud
+from fewpoint.cloud import UNLABELLED, Cloud
 from fewpoint.errors import InputError
 from fewpoint.io import coordinates
 from fewpoint.methods.interface import Context, Features, Method
-from fewpoint.methods.pyramid.classifier.classifier import RidgeClassifier
+from fewpoint.methods.pyramid.classifier.classifier import PyramidClassifier
+from fewpoint.methods.pyramid.classifier.patches import OwnLabels
 from fewpoint.methods.registry import DEFAULT_METHOD, Recipe
 from fewpoint.model import conditions
 from fewpoint.model.conditions import Conditions
@@ -68,10 +69,10 @@ class Model:
     @property
     def can_advise(self) -> bool:
         """Whether it can tell familiarity, how far to trust it, and where to label next."""
-        return isinstance(self.method.classifier, RidgeClassifier)
+        return isinstance(self.method.classifier, PyramidClassifier)
 
-    def adviser(self, purpose: str) -> RidgeClassifier:
-        if not isinstance(self.method.classifier, RidgeClassifier):
+    def adviser(self, purpose: str) -> PyramidClassifier:
+        if not isinstance(self.method.classifier, PyramidClassifier):
             raise InputError(f"{purpose} needs the method {DEFAULT_METHOD}, with its own classifier")
         return self.method.classifier
 
@@ -153,18 +154,27 @@ class Model:
         what = "features", self.recipe.noise, spared.tobytes()
         return ExtractedTile(self._kept(tile.fingerprint, what, len(tile.cloud), extract_features), strays, context)
 
-    def predict(self, tile: Tile, in_core: np.ndarray | slice, detail: Detail, is_foreign: bool = False) -> Prediction:
-        """For the points of a tile's core. `is_foreign` says that the scan has other attributes than the examples."""
+    def predict(self, tile: Tile, excerpt: Excerpt, detail: Detail, is_foreign: bool = False) -> Prediction:
+        """For the points of a tile's core, with the help of the excerpt's labels, if it has any.
+
+        `is_foreign` says that the scan has other attributes than the examples.
+        """
+        in_core = excerpt.in_core
         features, strays, context = self.extract(tile, in_core)
-        strays = strays[in_core]
         if features is None:
-            return self.blank_prediction(len(strays), detail)._replace(noise=strays)
+            return self.blank_prediction(len(strays[in_core]), detail)._replace(noise=strays[in_core])
+        own_labels = self._own_labels(features, strays, excerpt.labels)
+        strays = strays[in_core]
         by_row = self.blank_prediction(len(features.places) + 1, detail)  # the last row stays blank, for the strays
 
         def classify(job: tuple[slice, Callable[[], Any]]) -> int:
             rows, make_batch = job
             batch = make_batch()
-            probabilities = np.ascontiguousarray(self.method.classifier.predict_proba(batch, context), np.float32)
+            if own_labels is None:
+                probabilities = self.method.classifier.predict_proba(batch, context)
+            else:
+                probabilities = self.adviser("labels").predict_proba(batch, context, own_labels.within(rows))
+            probabilities = np.ascontiguousarray(probabilities, np.float32)
             familiarity = None
             if by_row.familiarity is not None:
                 rough = detail < Detail.CONFIDENCE
@@ -185,17 +195,29 @@ class Model:
         tiles = self.tiles_of(scan, state, excerpts(scan, tile_points))
         if scan.is_whole():
             tile, excerpt = next(tiles)
-            return self.predict(tile, excerpt.in_core, detail, state.has_other_attributes)
+            return self.predict(tile, excerpt, detail, state.has_other_attributes)
         prediction = self.blank_prediction(state.n_points, detail)
         with progress.task("Labelling", state.n_points) as advance:
             for tile, excerpt in tiles:
-                part = self.predict(tile, excerpt.in_core, detail, state.has_other_attributes)
+                part = self.predict(tile, excerpt, detail, state.has_other_attributes)
                 prediction.put(excerpt.points, part)
                 advance(len(part.best))
         return prediction
 
     def blank_prediction(self, n_points: int, detail: Detail) -> Prediction:
         return Prediction.blank(n_points, len(self.classes), detail, self.can_advise)
+
+    def numbers_of(self, codes: np.ndarray) -> np.ndarray:
+        """Each code's place among the classes, or -1 if it is none of them."""
+        places = np.searchsorted(self.classes, codes).clip(max=len(self.classes) - 1)
+        return np.where(self.classes[places] == codes, places, UNLABELLED)
+
+    def _own_labels(self, features: Features, strays: np.ndarray, codes: np.ndarray | None) -> OwnLabels | None:
+        if codes is None or not self.can_advise:
+            return None
+        points = np.flatnonzero(codes >= 0)
+        points = points[strays[points] == 0]
+        return OwnLabels.of(features.row_of_point[points], self.numbers_of(codes[points]), len(self.classes))
 
     def _kept(self, fingerprint: Hashable, what: Hashable, size: int, compute: Callable[[], Value]) -> Value:
         if fingerprint is None:

@@ -61,6 +61,17 @@ class Prediction(NamedTuple):
             if own is not None:
                 own[rows] = theirs
 
+    def settle(self, rows: np.ndarray, classes: np.ndarray) -> None:
+        """Make some rows certain, since their points are labelled. A class of -1 is one that the model lacks."""
+        known = classes >= 0
+        self.best[rows[known]] = classes[known]
+        self.noise[rows] = 0
+        if self.confidence is not None:
+            self.confidence[rows] = 1
+        if self.probabilities is not None:
+            self.probabilities[rows[known]] = 0
+            self.probabilities[rows[known], classes[known]] = 1
+
 
 @kernel
 def _decide(probabilities: np.ndarray, belief: np.ndarray, best: np.ndarray, confidence: np.ndarray) -> None:

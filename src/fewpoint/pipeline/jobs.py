@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fewpoint._utils import parallel
-from fewpoint.cloud import LABELS, Cloud
+from fewpoint.cloud import LABELS, UNLABELLED, Cloud
 from fewpoint.errors import FileError, blaming
 from fewpoint.io import coordinates, files, formats
 from fewpoint.labels import policy
@@ -92,9 +92,11 @@ def spill_scan(job: Job, scan: ScanFile, folder: Path, keep_records: bool) -> st
     path = Path(scan.path)
     outermost: list[Cloud] = []
     crs_info = None
+    has_labels = False
+    legend = Legend(model.class_names, model.classes.tolist())
 
     def working_clouds() -> Generator[Cloud]:
-        nonlocal crs_info
+        nonlocal crs_info, has_labels
         for number, cloud in enumerate(decompression_cache.read_and_keep(path, folder, keep_records)):
             if formats.is_las(Path(scan.output)) and not policy.is_las(cloud):
                 outermost.append(_outermost_points(cloud))
@@ -105,6 +107,10 @@ def spill_scan(job: Job, scan: ScanFile, folder: Path, keep_records: bool) -> st
             if number == 0 and len(working) >= formats.CHUNK_POINTS // 2 and not model.knows_unit_of(crs_info):
                 # A large scan in a far smaller unit would fill the memory with squares before it was refused.
                 model.check_unit(Overview.of(working, model.lattice), crs_info, _ONE_CHUNK_ALLOWANCE)
+            labels = _labels_that_count(job, scan, cloud, legend)
+            if (labels >= 0).any():
+                has_labels = True
+                working.fields[store.LABEL] = labels[usable]
             yield working
 
     with blaming(path), closing(working_clouds()) as chunks:
@@ -114,7 +120,7 @@ def spill_scan(job: Job, scan: ScanFile, folder: Path, keep_records: bool) -> st
         corners = Cloud(np.concatenate([each.xyz for each in outermost]))
         corners.crs_info = outermost[0].crs_info
         formats.rehearse(Path(scan.output), corners)
-    stored = store.Stored(folder, model.conditions(overview), footprint)
+    stored = store.Stored(folder, model.conditions(overview), footprint, has_labels)
     write_note(folder / "done", stored)
     return stored
 
@@ -130,7 +136,7 @@ def label_tile(job: Job, tile_job: TileJob) -> None:
     with parallel.threads():
         excerpt = store.gather(parts, core, conditions.white)
         tile = model.tile(excerpt, conditions, roofs)
-        prediction = model.predict(tile, excerpt.in_core, detail, main_part.scan.conditions.has_other_attributes)
+        prediction = model.predict(tile, excerpt, detail, main_part.scan.conditions.has_other_attributes)
     answers = np.zeros(len(prediction.best), _ANSWER)
     answers["best"] = prediction.best
     answers["noise"] = prediction.noise
@@ -167,6 +173,16 @@ def meridian_for(cloud: Cloud) -> float | None:
     """About which a scan that starts with these points is projected, if it is in degrees."""
     is_geographic = cloud.crs_info is not None and cloud.crs_info.kind == "geographic"
     return coordinates.meridian_of(cloud.xyz) if is_geographic else None
+
+
+def _labels_that_count(job: Job, scan: ScanFile, cloud: Cloud, legend: Legend) -> np.ndarray:
+    """The scan's own labels that speak for the points near them: those that stay, and all of an example's."""
+    classes = job.model.classes.tolist()
+    stored = policy.stored_labels(cloud, job.options.field, legend)
+    counts = np.isin(stored, list(set(classes) - job.options.policy.blank_in_scan(policy.is_las(cloud), classes)))
+    if not scan.is_example:
+        counts &= ~job.options.to_fill(cloud, stored, classes)
+    return np.where(counts, stored, UNLABELLED)
 
 
 def _outermost_points(cloud: Cloud) -> Cloud:

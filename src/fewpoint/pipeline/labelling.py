@@ -56,13 +56,21 @@ class Survey:
     Among several scans, one that fails goes to `failed` and the rest are finished. Scans go by their numbers.
     """
 
-    def __init__(self, paths: Sequence[Path], outputs: Sequence[Path], options: Options, overwrite: bool) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        outputs: Sequence[Path],
+        options: Options,
+        overwrite: bool,
+        examples: Sequence[Path] = (),
+    ) -> None:
         if options.context not in groups.CHOICES:
             raise InputError(f"--context is one of {', '.join(groups.CHOICES)}, not {options.context!r}")
         self.paths = paths
         self.outputs = outputs
         self.options = options
         self.overwrite = overwrite
+        self._examples = {path.resolve() for path in examples}
         self.scratch = Scratch(outputs)
         self.failed: list[FewpointError] = []
         self._scans: dict[int, ScanFile] = {}
@@ -137,7 +145,9 @@ class Survey:
             if fill.any():
                 self._rehearse(output, cloud.select(np.full(len(classes), fill.argmax())), classes)
                 self._room_needed += decompression_cache.room_for(path, cloud)
-                return _scan_file(path, output, stamp, jobs.coordinates_stated(cloud, self.options.unit), meridians)
+                meridian, system = _placing(jobs.coordinates_stated(cloud, self.options.unit), meridians)
+                is_example = path.resolve() in self._examples
+                return ScanFile(str(path.absolute()), str(output.absolute()), stamp, meridian, system, is_example)
         if not n_points:
             raise FileError(path, "the file holds no points")
         if not n_usable:
@@ -161,7 +171,7 @@ class Survey:
 
     def _spill(self, run: workers.Runner, job: Job) -> dict[int, store.Stored]:
         folders = {
-            number: self.scratch.folder / f"scan-{hash_of(job.model_file.name, scan, self.options.unit)}"
+            number: self.scratch.folder / f"scan-{hash_of(job.model_file.name, scan, self.options)}"
             for number, scan in self._scans.items()
         }
         self._is_resumed = any((folder / "done").exists() for folder in folders.values())
@@ -252,12 +262,13 @@ class Survey:
         self.failed.append(error)
 
 
-def _scan_file(path: Path, output: Path, stamp: Any, start: Cloud, meridians: Sequence[float]) -> ScanFile:
+def _placing(start: Cloud, meridians: Sequence[float]) -> tuple[float | None, str | None]:
+    """The meridian and the system of a ScanFile."""
     meridian = jobs.meridian_for(start)
     if meridian is not None:
         meridian = next((each for each in meridians if abs(each - meridian) <= _NEAR_MERIDIANS), meridian)
     system = start.crs_info and repr((start.crs_info.name, round(start.crs_info.across, 9), meridian))
-    return ScanFile(str(path.absolute()), str(output.absolute()), stamp, meridian, system)
+    return meridian, system
 
 
 def _plan_tiles(

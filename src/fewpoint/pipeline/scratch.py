@@ -20,7 +20,7 @@ from fewpoint.io import files
 Stamp = tuple[int, int, int]
 Value = TypeVar("Value")
 
-_LAYOUT = 3  # raise this when the scratch files or the tiles change, so that no run resumes from older ones
+_LAYOUT = 4  # raise this when the scratch files or the tiles change, so that no run resumes from older ones
 _SUFFIX = ".fewpoint-scratch"
 _LOCK, _OUTPUTS = "lock", "outputs.json"
 _BUSY = "another fewpoint is writing this output: wait for it, or stop it"
@@ -34,6 +34,7 @@ class ScanFile(msgspec.Struct, frozen=True):
     stamp: Stamp
     meridian: float | None  # about which it is projected, if it is in degrees
     system: str | None  # equal for scans in one coordinate system
+    is_example: bool
 
 
 class Receipt(msgspec.Struct, frozen=True):

@@ -46,7 +46,8 @@ def segment_files(
     """Label each scan into its output. `announce` is given the model before the long work starts."""
     if isinstance(model_or_request, Model) and options.policy.stated is None:
         options = dataclasses.replace(options, policy=LabelPolicy(model_or_request.unlabelled_codes))
-    survey = Survey(paths, outputs, options, overwrite)
+    examples = () if isinstance(model_or_request, Model) else model_or_request.sources.examples
+    survey = Survey(paths, outputs, options, overwrite, examples)
     survey.check_outputs()
     with survey.scratch.claimed():
         if isinstance(model_or_request, Model):

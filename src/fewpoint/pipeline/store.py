@@ -23,7 +23,7 @@ from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.roofs import LowestSurface
 from fewpoint.spatial.scan import Excerpt
 
-LABEL = "fewpoint label"  # the field that carries an example's labels
+LABEL = "fewpoint label"  # the field that carries the labels to learn from. A chunk that has none may lack it.
 
 CHUNK, FIRST, COUNT = 2, 3, 4  # the columns of a run, after its square's x and y
 
@@ -47,6 +47,7 @@ class Stored(NamedTuple):
     folder: Path
     conditions: Conditions
     footprint: Footprint
+    has_labels: bool
 
     def runs(self) -> np.ndarray:
         return np.load(self.folder / _RUNS_FILE)
@@ -99,7 +100,7 @@ def squares_of(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return places_of(codes), np.bincount(square, runs[:, COUNT]).astype(np.int64)
 
 
-def gather(parts: Sequence[Part], core: Box, white: int, labelled: bool = False) -> Excerpt:
+def gather(parts: Sequence[Part], core: Box, white: int) -> Excerpt:
     """A tile from some runs of each scan, in their order. Fields are corrected, and colour runs to `white`."""
     runs = np.concatenate([part.runs for part in parts])
     scan_of_run = [part.scan for part in parts for _ in part.runs]
@@ -107,14 +108,16 @@ def gather(parts: Sequence[Part], core: Box, white: int, labelled: bool = False)
     cloud = Cloud(np.empty((runs[:, COUNT].sum(), 3)))
     for name in fields_of(*parts[0].scan.conditions.attributes):
         cloud.fields[name] = np.empty(len(cloud), np.float32 if name in _SINGLE_PRECISION else np.float64)
-    columns = {_XYZ: cloud.xyz, **cloud.fields} | ({LABEL: np.empty(len(cloud), np.int64)} if labelled else {})
+    columns = {_XYZ: cloud.xyz, **cloud.fields}
+    if labelled := any(part.scan.has_labels for part in parts):
+        columns[LABEL] = np.full(len(cloud), UNLABELLED, np.int64)
 
     def read_chunk(numbers: list[int]) -> None:
         scan = scan_of_run[numbers[0]]
         places = list(zip(starts[numbers].tolist(), *runs[numbers][:, [FIRST, COUNT]].T.tolist(), strict=True))
         with safetensors.safe_open(_chunk_file(scan.folder, runs[numbers[0], CHUNK]), "np") as stored:
-            for name, out in columns.items():
-                column = stored.get_slice(name)
+            for name in columns.keys() & stored.keys():
+                out, column = columns[name], stored.get_slice(name)
                 for start, first, count in places:
                     out[start : start + count] = scan.conditions.corrected(name, column[first : first + count])
                     if name in COLOUR and scan.conditions.white != white:
@@ -134,7 +137,7 @@ class ExampleOnDisk:
     def __init__(self, folder: Path, chunks: Iterable[Cloud], lattice: Lattice, attributes: Sequence[str]) -> None:
         self._marks: set[tuple[int, int]] = set()  # a square's code, and a class that is labelled in it
         self.overview, footprint = spill(folder, (self._noted(cloud, lattice) for cloud in chunks), lattice)
-        self._stored = Stored(folder, conditions_of_example(self.overview, attributes), footprint)
+        self._stored = Stored(folder, conditions_of_example(self.overview, attributes), footprint, has_labels=True)
         self._runs = self._stored.runs()
 
     def is_whole(self) -> bool:
@@ -150,7 +153,7 @@ class ExampleOnDisk:
     def read(self, core: Box | None) -> Excerpt:
         assert core is not None
         near = core.grown(self.overview.lattice.halo).holds(self._runs)
-        return gather([Part(self._stored, self._runs[near])], core, self.overview.white, labelled=True)
+        return gather([Part(self._stored, self._runs[near])], core, self.overview.white)
 
     def _noted(self, cloud: Cloud, lattice: Lattice) -> Cloud:
         labelled = cloud[LABEL] >= 0

@@ -22,7 +22,7 @@ class Excerpt(NamedTuple):
     cloud: Cloud
     core: Box | None = None  # None for the whole scan
     in_core: np.ndarray | slice = slice(None)
-    labels: np.ndarray | None = None  # of an example, and -1 in the halo
+    labels: np.ndarray | None = None  # the codes that its points have, and -1 in the halo
     points: np.ndarray | slice = slice(None)  # the scan's own numbers for the points of the core, if it has any
 
 

@@ -18,8 +18,8 @@ export function showPanel({ state, trust, active, hidden, tool }, { choose, togg
   $("classes").replaceChildren(...state.classes.map((each) => {
     const swatch = element("i"), estimate = trust[each.code];
     swatch.style.background = each.colour;
-    const figures = !each.painted ? "not painted" : `${(100 * each.share).toFixed(1)}% · trust ${estimate == null ? "?" : Math.round(estimate)}`;
-    const title = `Code ${each.code}. Its share of the scan, and its estimated IoU, which needs two separate spots.`;
+    const figures = !each.painted ? "not painted" : `${(100 * each.share).toFixed(1)}% · trust ${estimate == null ? "?" : estimate.map(Math.round).join("–")}`;
+    const title = `Code ${each.code}. Its share of the scan, and the likely range of its IoU, which needs two separate spots.`;
     const button = element("button", { title, ariaPressed: each.code === active, onclick: () => choose(each.code) },
       swatch, element("span", {}, each.name), element("small", {}, figures));
     const shown = { type: "checkbox", checked: !hidden.has(each.code), title: "Show", ariaLabel: `Show ${each.name}` };

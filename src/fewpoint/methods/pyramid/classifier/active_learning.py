@@ -3,8 +3,9 @@
 import numpy as np
 
 from fewpoint.methods.interface import Context, Features
-from fewpoint.methods.pyramid.classifier.classifier import RidgeClassifier
+from fewpoint.methods.pyramid.classifier.classifier import PyramidClassifier
 from fewpoint.methods.pyramid.classifier.familiarity import squared_distances
+from fewpoint.methods.pyramid.classifier.feature_weights import stretch_of
 from fewpoint.methods.pyramid.classifier.ridge import leaders
 
 _POINTS_A_TILE = 32_000
@@ -16,7 +17,7 @@ _DOUBT_DECAY = 3  # with the lead of the best class
 class Pool:
     """A sample of a scan's points, gathered tile by tile, to pick from."""
 
-    def __init__(self, classifier: RidgeClassifier) -> None:
+    def __init__(self, classifier: PyramidClassifier) -> None:
         self._classifier = classifier
         self._rng = np.random.default_rng(classifier.seed)
         self._points: list[np.ndarray] = []
@@ -36,14 +37,13 @@ class Pool:
             return np.empty(0, np.int64)
         scaled = np.concatenate(self._scaled)
         masses = np.concatenate(self._masses)
-        guess, lead = leaders(self._classifier.regression(context).scores(scaled))
+        guess, lead = leaders(self._classifier.ensemble(context).scores(scaled))
         worth = masses * np.bincount(guess, masses)[guess] ** -_BALANCE
         n_candidates = min(len(worth), max(_CANDIDATES, count))
         candidates = self._rng.choice(len(worth), n_candidates, replace=False, p=worth / worth.sum())
 
-        weights = self._classifier.weights(context)
-        stretch = np.sqrt(weights / weights.sum(), dtype=np.float32)
-        labelled = self._classifier.sample.labelled * stretch
+        stretch = stretch_of(self._classifier.weights(context))
+        labelled = self._classifier.sample.labelled.features * stretch
         doubt = np.exp(-_DOUBT_DECAY * lead[candidates])
         picks = _cover_greedily(scaled[candidates] * stretch, labelled, doubt, min(count, n_candidates))
         return np.concatenate(self._points)[candidates[picks]]

@@ -1,5 +1,6 @@
-"""The `Classifier` of the default method: sample the examples, fit a regression, score a batch and smooth it."""
+"""The `Classifier` of the default method: sample the examples, fit an ensemble, score a batch and smooth it."""
 
+import dataclasses
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,26 +9,32 @@ import numpy as np
 from fewpoint.errors import InputError
 from fewpoint.methods.interface import Context, FeatureExtractor, LabelledTile, State, prefixed, section
 from fewpoint.methods.pyramid.classifier import density
+from fewpoint.methods.pyramid.classifier.ensemble import Ensemble, fit_ensemble
 from fewpoint.methods.pyramid.classifier.familiarity import Familiarity
-from fewpoint.methods.pyramid.classifier.feature_weights import feature_weights
-from fewpoint.methods.pyramid.classifier.fourier import RandomFourierFeatures, Scaling, score_batch
-from fewpoint.methods.pyramid.classifier.ridge import Regression, fit_regression
-from fewpoint.methods.pyramid.classifier.sample import Sample, draw_sample
+from fewpoint.methods.pyramid.classifier.feature_weights import bimodality, feature_weights, stretch_of
+from fewpoint.methods.pyramid.classifier.fourier import RandomFourierFeatures, Scaling
+from fewpoint.methods.pyramid.classifier.guesses import anchor_cells
+from fewpoint.methods.pyramid.classifier.local import follow_labels
+from fewpoint.methods.pyramid.classifier.patches import OwnLabels
+from fewpoint.methods.pyramid.classifier.ridge import Regression
+from fewpoint.methods.pyramid.classifier.sample import Cells, Sample, draw_sample
 from fewpoint.methods.pyramid.classifier.smoothing import smooth_probabilities
+from fewpoint.methods.pyramid.classifier.trees import Trees
 from fewpoint.methods.pyramid.config import PyramidConfig
 from fewpoint.methods.pyramid.features.extractor import PyramidBatch
 from fewpoint.methods.pyramid.features.schema import Feature
 
-_MAKING = threading.Lock()  # batches that need the same regression wait for one of them to make it
+_MAKING = threading.Lock()  # batches that need the same ensemble wait for one of them to make it
 
 
-class RidgeClassifier:
-    """It keeps its sample, so it can make another regression for a scan that is not like the examples."""
+class PyramidClassifier:
+    """It keeps its sample, so it can make another ensemble for a scan that is not like the examples."""
 
     def __init__(self, config: PyramidConfig, seed: int) -> None:
         self.config = config
         self.seed = seed
-        self._regressions: dict[Context, Regression] = {}
+        self.earlier_anchors: Cells | None = None  # for a warm start: what `anchors` gave after the fit before
+        self._ensembles: dict[Context, Ensemble] = {}
         self._familiarities: dict[Context, Familiarity] = {}
 
     def fit(self, examples: Iterable[LabelledTile], n_classes: int) -> None:
@@ -37,13 +44,27 @@ class RidgeClassifier:
                 yield example
 
         self.scaling, self.sample = draw_sample(noting_names(), n_classes, self.seed)
-        self._regressions = {self.own_context: self._fit_regression(self.own_context)}
+        self._bimodality = bimodality(self.sample.unlabelled)
+        if self.earlier_anchors is not None:
+            self.sample = self.sample._replace(anchors=self._anchors_that_hold(self.earlier_anchors))
+        self._ensembles = {self.own_context: self._fit_ensemble(self.own_context)}
 
-    def predict_proba(self, batch: PyramidBatch, context: Context) -> np.ndarray:
-        regression = self.regression(context)
-        scores = score_batch(batch, self.scaling, *regression)
+    def anchors(self) -> Cells:
+        """The unlabelled cells that this fit is sure of, with their features as the extractor made them."""
+        scores = self.ensemble(self.own_context).scores(self.sample.unlabelled)
+        weight = self.config.anchor_weight * self.sample.n_dabs**self.config.anchor_growth
+        anchors = anchor_cells(self.sample.unlabelled, scores, weight)
+        return anchors._replace(features=self.scaling.undo(anchors.features))
+
+    def predict_proba(self, batch: PyramidBatch, context: Context, labels: OwnLabels | None = None) -> np.ndarray:
+        """`labels` are those that the batch's own points have."""
+        ensemble = self.ensemble(context)
+        n_classes = len(ensemble.bias)
+        scores = ensemble.score_batch(batch, self.scaling)
+        if labels is not None and len(labels.cells) and self.config.local:
+            follow_labels(scores, batch, labels, n_classes, self.scaling, stretch_of(self.weights(context)))
         rounds = density.smoothing_rounds(self.config.smoothing, context.sparseness)
-        return smooth_probabilities(scores, batch.graph, rounds)[:, : len(regression.bias)]
+        return smooth_probabilities(scores, batch.graph, batch.squares, rounds)[:, :n_classes]
 
     def familiarity(self, batch: PyramidBatch, context: Context, is_foreign: bool, rough: bool) -> np.ndarray:
         """How like the examples each cell is, from 0 to 1."""
@@ -55,19 +76,25 @@ class RidgeClassifier:
     def weights(self, context: Context) -> np.ndarray:
         """Of each feature. One that did not vary in the examples counts only if none did."""
         weights = feature_weights(self.config, self.features, context.attributes)
+        if self.config.bimodality:
+            weights = weights * self._bimodality
         return weights * (self.scaling.gain > 0) + 1e-9 * weights
 
-    def regression(self, context: Context) -> Regression:
-        if context not in self._regressions:
+    def ensemble(self, context: Context) -> Ensemble:
+        if context not in self._ensembles:
             with _MAKING:
-                if context not in self._regressions:
-                    self._regressions[context] = self._fit_regression(context)
-        return self._regressions[context]
+                if context not in self._ensembles:
+                    self._ensembles[context] = self._fit_ensemble(context)
+        return self._ensembles[context]
 
     def state(self) -> dict[str, np.ndarray]:
-        waves, weights, bias = self.regression(self.own_context)
-        state = {"weights": weights, "bias": bias} | prefixed("waves", waves._asdict())
-        return state | prefixed("scaling", self.scaling._asdict()) | prefixed("sample", self.sample._asdict())
+        (waves, weights), bias, trees, *blending = self.ensemble(self.own_context)
+        labelled, patches, unlabelled, anchors = self.sample
+        state = {"weights": weights, "bias": bias, "patches": patches, "unlabelled": unlabelled}
+        state["blending"] = np.array(blending, float)
+        for prefix, part in ("waves", waves), ("scaling", self.scaling), ("labelled", labelled), ("anchors", anchors):
+            state |= prefixed(prefix, part._asdict())
+        return state | (prefixed("trees", trees._asdict()) if trees else {})
 
     def restore(self, state: State, stored_names: Sequence[str], extractor: FeatureExtractor) -> None:
         """Features that came after the model was stored are given no say."""
@@ -83,18 +110,39 @@ class RidgeClassifier:
 
         self._adopt_features(names, extractor.attributes)
         self.scaling = Scaling(rearranged(state["scaling.mean"]), rearranged(state["scaling.gain"]))
-        sample = Sample(**section(state, "sample"))
-        self.sample = sample._replace(labelled=rearranged(sample.labelled), unlabelled=rearranged(sample.unlabelled))
+        labelled, anchors = (Cells(**section(state, prefix)) for prefix in ("labelled", "anchors"))
+        self.sample = Sample(
+            labelled._replace(features=rearranged(labelled.features)),
+            state["patches"],
+            rearranged(state["unlabelled"]),
+            anchors._replace(features=rearranged(anchors.features)),
+        )
+        self._bimodality = bimodality(self.sample.unlabelled)
         waves = RandomFourierFeatures(**section(state, "waves"))
         waves = waves._replace(features=columns[waves.features])
-        self._regressions = {self.own_context: Regression(waves, state["weights"], state["bias"])}
+        trees = None
+        if stored_trees := section(state, "trees"):
+            trees = Trees(**stored_trees)  # type: ignore[arg-type]
+            trees = trees._replace(features=columns[trees.features].astype(np.uint32), depth=int(trees.depth))
+        regression = Regression(waves, state["weights"])
+        self._ensembles = {self.own_context: Ensemble(regression, state["bias"], trees, *state["blending"].tolist())}
 
     def _adopt_features(self, names: Sequence[str], attributes: tuple[str, ...]) -> None:
         self.features = [Feature.named(name) for name in names]
         self.own_context = Context(attributes)
 
-    def _fit_regression(self, context: Context) -> Regression:
+    def _anchors_that_hold(self, earlier: Cells) -> Cells:
+        """The earlier fit knew nothing of a class that is new, so it has no say on cells that look like that class."""
+        anchors = earlier._replace(features=self.scaling(earlier.features))
+        is_new = np.bincount(anchors.classes, minlength=self.sample.n_classes) == 0
+        if not is_new.any() or is_new.all():
+            return anchors
+        quick = dataclasses.replace(self.config, refits=0, trees=0, priors=False)
+        afresh = fit_ensemble(self.sample, self.weights(self.own_context), quick, self.seed)
+        return anchors.select(~is_new[afresh.scores(anchors.features).argmax(axis=1)])
+
+    def _fit_ensemble(self, context: Context) -> Ensemble:
         sample, weights = density.adapted(
             self.sample, self.weights(context), self.features, context.sparseness, self.seed
         )
-        return fit_regression(sample, weights, self.config, self.seed)
+        return fit_ensemble(sample, weights, self.config, self.seed)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fewpoint._utils import parallel
+from fewpoint.methods.pyramid.classifier.feature_weights import stretch_of
 from fewpoint.methods.pyramid.classifier.fourier import Scaling
 from fewpoint.methods.pyramid.classifier.sample import Sample
 from fewpoint.methods.pyramid.features.extractor import PyramidBatch
@@ -27,9 +28,9 @@ class Familiarity(NamedTuple):
 
     @classmethod
     def of(cls, scaling: Scaling, sample: Sample, feature_weights: np.ndarray) -> "Familiarity":
-        stretch = np.sqrt(feature_weights / feature_weights.sum(), dtype=np.float32)
+        stretch = stretch_of(feature_weights)
         n_references = min(_UNLABELLED_REFERENCES, (len(sample.unlabelled) + 1) // 2)
-        labelled = sample.labelled[:: len(sample.labelled) // _LABELLED_REFERENCES + 1]
+        labelled = sample.labelled.features[:: len(sample.patches) // _LABELLED_REFERENCES + 1]
         references = np.concatenate([sample.unlabelled[:n_references], labelled]) * stretch
         distances = nearest_distances(sample.unlabelled[n_references:] * stretch, references)
         usual = np.quantile(distances, _USUAL_QUANTILE) if len(distances) else 1.0

@@ -30,8 +30,25 @@ class Scaling(NamedTuple):
         gain = np.where(spread > _CONSTANT, 1 / np.maximum(spread, _LEAST_SPREAD), 0)
         return cls(features.mean(axis=0), gain.astype(np.float32))
 
+    @classmethod
+    def none(cls, n_features: int) -> "Scaling":
+        """For features that are scaled already."""
+        return cls(np.zeros(n_features, np.float32), np.ones(n_features, np.float32))
+
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        return np.clip((features - self.mean) * self.gain, -CLIP, CLIP)
+        scaled = features - self.mean
+        scaled *= self.gain
+        return np.clip(scaled, -CLIP, CLIP, out=scaled)
+
+    def undo(self, scaled: np.ndarray) -> np.ndarray:
+        """The features, but for what was clipped."""
+        return self.mean + np.divide(scaled, self.gain, out=np.zeros_like(scaled), where=self.gain > 0)
+
+
+def deal_features(rng: np.random.Generator, count: int, feature_weights: np.ndarray) -> np.ndarray:
+    """That many features in a random order. Each gets its exact share, which varies less than drawing them would."""
+    shares = np.cumsum(feature_weights) / feature_weights.sum()
+    return rng.permutation(np.searchsorted(shares, (np.arange(count) + 0.5) / count))
 
 
 class RandomFourierFeatures(NamedTuple):
@@ -45,10 +62,7 @@ class RandomFourierFeatures(NamedTuple):
     def draw(
         cls, rng: np.random.Generator, n_waves: int, feature_weights: np.ndarray, bandwidth: float
     ) -> "RandomFourierFeatures":
-        """Each feature gets its exact share of the terms, which varies less than drawing them would."""
-        shares = np.cumsum(feature_weights) / feature_weights.sum()
-        n_terms = n_waves * TERMS
-        features = rng.permutation(np.searchsorted(shares, (np.arange(n_terms) + 0.5) / n_terms))
+        features = deal_features(rng, n_waves * TERMS, feature_weights)
         frequencies = rng.normal(0, bandwidth / np.sqrt(TERMS) / (2 * np.pi), (n_waves, TERMS))
         phases = rng.random(n_waves, np.float32)
         return cls(features.reshape(n_waves, TERMS).astype(np.int32), frequencies.astype(np.float32), phases)

@@ -1,96 +1,137 @@
-"""A bounded sample of the examples' cells. It is all that the regression is made from, and a model keeps it."""
+"""A bounded sample of the examples' cells. It is all that the classifier is made from, and a model keeps it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from fewpoint._utils import parallel
 from fewpoint.methods.interface import LabelledTile
 from fewpoint.methods.pyramid.classifier.fourier import Scaling
-from fewpoint.ops.simd import kernel
-from fewpoint.spatial.voxels import SQUARE
+from fewpoint.methods.pyramid.classifier.patches import OwnLabels, find_patches, random_keys
+from fewpoint.methods.pyramid.features.extractor import PyramidBatch
 
-_CELLS_A_DAB = 40
-_MOST_DABS = 60  # past this the sample is full, so more labels must not weaken the ridge further
-_LABELLED_CELLS, _UNLABELLED_CELLS = 3000, 2000
-_FEWEST_CELLS_A_CLASS = 50
+CELLS_A_DAB = 16  # that are drawn, on average
+
+_LABELLED_CELLS, _UNLABELLED_CELLS = 12_000, 2000
+_MOST_IMBALANCE = 6  # a class counts for at most this many times the dabs of the middle one
+_MOST_DABS = 500  # of the average class. Past this, more labels must not weaken the ridge further.
+
+
+class Cells(NamedTuple):
+    """Cells to learn from."""
+
+    features: np.ndarray  # cells x features
+    classes: np.ndarray
+    weights: np.ndarray  # in dabs
+
+    def select(self, rows: np.ndarray | slice) -> "Cells":
+        return Cells(self.features[rows], self.classes[rows], self.weights[rows])
+
+    def plus(self, other: "Cells") -> "Cells":
+        return Cells(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 class Sample(NamedTuple):
-    labelled: np.ndarray  # cells x features, scaled, in the order of their classes
-    classes: np.ndarray
-    places: np.ndarray  # cells x 4: the number of the tile, and the position in voxels
+    """All its features are scaled."""
+
+    labelled: Cells  # in the order of their classes
+    patches: np.ndarray  # of each labelled cell
     unlabelled: np.ndarray  # drawn evenly from all cells
-    dabs: np.ndarray  # how much was labelled of a typical class, in touches of a brush
+    anchors: Cells  # unlabelled cells with the classes that an earlier fit was sure of
 
     @property
     def n_classes(self) -> int:
-        return int(self.classes.max()) + 1
+        return int(self.labelled.classes.max()) + 1
+
+    @property
+    def n_dabs(self) -> float:
+        """How much was labelled of the average class, in touches of a brush."""
+        return float(self.labelled.weights.sum()) / self.n_classes
 
 
-class _Cells(NamedTuple):
-    keys: np.ndarray  # from 0 to 1; the lowest are kept
+class _Drawn(NamedTuple):
+    priorities: np.ndarray  # the lowest are kept
     groups: np.ndarray  # a class or, for an unlabelled cell, one more than the last
-    places: np.ndarray
+    weights: np.ndarray
+    patches: np.ndarray
     features: np.ndarray
+
+    def select(self, rows: np.ndarray) -> "_Drawn":
+        return _Drawn(*(each[rows] for each in self))
 
 
 def draw_sample(examples: Iterable[LabelledTile], n_classes: int, seed: int) -> tuple[Scaling, Sample]:
-    """Every cell has a random key, and the lowest keys are kept, so tiles can arrive one at a time."""
-    quota = max(_LABELLED_CELLS // n_classes, _FEWEST_CELLS_A_CLASS)
-    quotas = np.append(np.full(n_classes, quota), _UNLABELLED_CELLS)
-    n_labelled = np.zeros(n_classes)
-    kept = None
+    """Priority sampling: each cell has a random key over its weight, and the lowest are kept. So tiles can arrive one
+    at a time, and a cell that is kept stands for those that are not."""
+    quotas = np.append(np.full(n_classes, _LABELLED_CELLS // n_classes), _UNLABELLED_CELLS)
+    class_dabs = np.zeros(n_classes)
+    n_numbered = 0
+    kept: list[_Drawn] = []
     for number, example in enumerate(examples):
-        fresh, counts = _draw_from_tile(example, number, quotas, seed)
-        n_labelled += counts
-        cells = fresh if kept is None else _Cells(*map(np.concatenate, zip(kept, fresh, strict=True)))
-        picked = _lowest(cells.keys, cells.groups, quotas)
-        kept = _Cells(*(each[picked] for each in cells))
-    assert kept is not None
-    labelled = kept.groups < n_classes
-    scaling = Scaling.of(kept.features[~labelled])
-    scaled = scaling(kept.features)
-    dabs = np.array(np.clip(np.median(n_labelled) / _CELLS_A_DAB, 1, _MOST_DABS))
-    return scaling, Sample(scaled[labelled], kept.groups[labelled], kept.places[labelled], scaled[~labelled], dabs)
+        for fresh, dabs in _draw_from_tile(example, quotas, seed + number):
+            class_dabs += dabs
+            kept.append(fresh._replace(patches=fresh.patches + n_numbered))
+            n_numbered += int(fresh.patches.max(initial=0)) + 1
+            if sum(len(each.groups) for each in kept) > 2 * quotas.sum():
+                kept = [_merged(kept, quotas)]
+    drawn = _merged(kept, quotas)
+
+    n_labelled = np.searchsorted(drawn.groups, n_classes)
+    scaling = Scaling.of(drawn.features[n_labelled:])
+    scaled = scaling(drawn.features)
+    classes = drawn.groups[:n_labelled]
+    weights = _weights(drawn.priorities[:n_labelled], classes, drawn.weights[:n_labelled], class_dabs)
+    labelled = Cells(scaled[:n_labelled], classes, weights)
+    return scaling, Sample(labelled, drawn.patches[:n_labelled], scaled[n_labelled:], labelled.select(slice(0)))
 
 
-def _draw_from_tile(example: LabelledTile, number: int, quotas: np.ndarray, seed: int) -> tuple[_Cells, np.ndarray]:
-    """The tile's own sample, and how many labelled cells it has of each class."""
+def _draw_from_tile(example: LabelledTile, quotas: np.ndarray, seed: int) -> Iterable[tuple[_Drawn, np.ndarray]]:
+    """For each batch: its own sample, and its dabs of each class."""
     features, labels = example
     n_classes = len(quotas) - 1
-    keys = _keys(features.places, seed + number)
-    points = np.flatnonzero(labels >= 0)
-    pairs = np.unique(features.row_of_point[points].astype(np.int64) * n_classes + labels[points])
-    labelled, classes = np.divmod(pairs, n_classes)
-    every = features.rows()
-    unlabelled = every[keys[every] < 2 * quotas[-1] / len(every)]
+    keys = random_keys(features.places, seed)
+    of_tile = OwnLabels.of(features.row_of_point, labels, n_classes)
+    n_cells = sum(rows.stop - rows.start for rows, _ in features.batches)
 
-    cells = np.append(labelled, unlabelled)
-    groups = np.append(classes, np.full(len(unlabelled), n_classes))
-    picked = _lowest(keys[cells], groups, quotas)
-    cells = cells[picked]
-    places = np.c_[np.full(len(cells), number, np.float32), features.places[cells]]
-    drawn = _Cells(keys[cells], groups[picked], places, features.matrix(cells))
-    return drawn, np.bincount(classes, minlength=n_classes)
+    def of_batch(job: tuple[slice, Callable[[], PyramidBatch]]) -> tuple[_Drawn, np.ndarray]:
+        rows, make_batch = job
+        batch, own, own_keys = make_batch(), of_tile.within(rows), keys[rows]
+        patches, weights = find_patches(batch, own)
+        unlabelled = np.flatnonzero(own_keys < 2 * quotas[-1] / n_cells)
+        blank = np.zeros(len(unlabelled), np.int64)
+        candidates = _Drawn(
+            priorities=np.append(own_keys[own.cells] / weights, own_keys[unlabelled]),
+            groups=np.append(own.classes, blank + n_classes),
+            weights=np.append(weights, blank),
+            patches=np.append(patches, blank),
+            features=np.append(own.cells, unlabelled),  # only the numbers of the cells, until they are chosen
+        )
+        drawn = candidates.select(_lowest(candidates.priorities, candidates.groups, quotas))
+        return drawn._replace(features=batch.matrix(drawn.features)), np.bincount(own.classes, weights, n_classes)
+
+    return (parallel.imap if len(features.batches) > 1 else map)(of_batch, features.batches)
 
 
-def _lowest(keys: np.ndarray, groups: np.ndarray, quotas: np.ndarray) -> np.ndarray:
-    """In each group, its quota of the lowest keys."""
-    order = np.argsort(groups + keys)
+def _merged(parts: list[_Drawn], quotas: np.ndarray) -> _Drawn:
+    drawn = _Drawn(*map(np.concatenate, zip(*parts, strict=True)))
+    return drawn.select(_lowest(drawn.priorities, drawn.groups, quotas))
+
+
+def _lowest(priorities: np.ndarray, groups: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+    """Group by group, the cells that are drawn. Each group keeps a dab's worth, however unlucky its keys."""
+    order = np.argsort(groups + priorities / (1 + priorities))
     ordered = groups[order]
     rank = np.arange(len(order)) - np.searchsorted(ordered, np.arange(len(quotas)))[ordered]
-    return order[rank < quotas[ordered]]
+    return order[(rank < quotas[ordered]) & ((priorities[order] < CELLS_A_DAB) | (rank < CELLS_A_DAB))]
 
 
-@kernel
-def _keys(places: np.ndarray, seed: int) -> np.ndarray:
-    """In [0, 1), from each cell's place in its cube. Adding a few cells then hardly changes the sample."""
-    keys = np.empty(len(places))
-    for cell in range(len(places)):
-        mixed = seed
-        for axis in range(3):
-            voxel = int(np.floor(places[cell, axis])) % SQUARE
-            mixed = (mixed ^ mixed >> 29 ^ voxel) * 0x2545F4914F6CDD1D + 0x632BE59BD9B4E019
-        keys[cell] = ((mixed ^ mixed >> 32) * 0x2545F4914F6CDD1D >> 24 & 0xFFFFFFFF) / 2**32
-    return keys
+def _weights(priorities: np.ndarray, classes: np.ndarray, weights: np.ndarray, class_dabs: np.ndarray) -> np.ndarray:
+    """What each drawn cell stands for. A vendor's million ground points must not drown a few dabs of the rest."""
+    threshold = np.zeros(len(class_dabs))
+    np.maximum.at(threshold, classes, priorities)
+    weights = np.maximum(weights, 1 / np.maximum(threshold, 1e-9)[classes])
+    middle = np.quantile(class_dabs, 0.5, method="lower")
+    class_dabs = np.minimum(class_dabs, _MOST_IMBALANCE * middle)
+    class_dabs *= np.clip(class_dabs.mean(), 1, _MOST_DABS) / class_dabs.mean()
+    return (weights * (class_dabs / np.bincount(classes, weights))[classes]).astype(np.float32)

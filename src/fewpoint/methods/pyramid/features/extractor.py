@@ -1,4 +1,4 @@
-"""From a tile to the features of its base cells. `_Surroundings.batch` reads as the steps.
+"""From a tile to the features of its base cells. `_Shared.batch` reads as the steps.
 
 Features are never stored cell by cell. They lie in tables of coarser cells and of segments, which cells point into.
 """
@@ -15,7 +15,8 @@ from fewpoint.methods.pyramid.features import graph, segments, shapes, terrain
 from fewpoint.methods.pyramid.features.calibration import Calibration, calibrate
 from fewpoint.methods.pyramid.features.columns import find_firm
 from fewpoint.methods.pyramid.features.levels import FINE_LEVELS, Pyramid, build_pyramid
-from fewpoint.methods.pyramid.features.schema import LEVELS, feature_names
+from fewpoint.methods.pyramid.features.schema import LEVELS, SURROUNDING_LEVELS, feature_names
+from fewpoint.methods.pyramid.features.surroundings import Sums, surroundings
 from fewpoint.ops.simd import WIDTH, aligned
 from fewpoint.spatial.attributes import USUAL
 from fewpoint.spatial.lattice import Lattice
@@ -25,6 +26,7 @@ from fewpoint.spatial.voxels import Grid
 
 _REACH = 6  # of a cell's neighbourhood, in its own widths
 _CELLS_A_JOB = 16_384
+_COARSE_TABLE = 5  # its place among a batch's tables
 
 
 class Table(NamedTuple):
@@ -38,10 +40,22 @@ class PyramidBatch(NamedTuple):
     tables: tuple[Table, ...]  # side by side, their columns are those of `schema.feature_names`
     graph: graph.Graph
     ancestors: tuple[np.ndarray, ...]  # the parents of these cells, of the parents, and so on, each numbered from 0
+    places: np.ndarray  # cells x 3, in voxels
+    squares: np.ndarray  # of each cell, rising
 
     @property
     def n_cells(self) -> int:
         return len(self.graph.near)
+
+    @property
+    def heights(self) -> np.ndarray:
+        """Cells x HEIGHT_COLUMNS."""
+        return self.tables[0].values
+
+    @property
+    def segments(self) -> Table:
+        """The coarse ones."""
+        return self.tables[_COARSE_TABLE]
 
     def matrix(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         return np.concatenate([table.values[table.row_of_cell[rows]] for table in self.tables], axis=1)
@@ -75,16 +89,16 @@ class PyramidExtractor:
     def extract_features(self, tile: Tile) -> Features:
         """A whole scan is one batch, which is kept. A tile's core is many small ones, each made when it is needed."""
         pyramid = build_pyramid(tile, self.calibration)
-        surroundings = _Surroundings(pyramid, self.calibration, tile)
+        shared = _Shared(pyramid, self.calibration, tile)
         places = pyramid.levels[0].rows[:, :3]
         if tile.core is None:
-            whole = surroundings.batch(0, len(pyramid.in_core))
+            whole = shared.batch(0, len(pyramid.in_core))
             batches = [(slice(0, len(places)), lambda: whole)]
             return Features(batches, pyramid.cell_of_point, places.copy(), tile.attributes, self.feature_names)
-        surroundings.prepare_for_many_batches()
+        shared.prepare_for_many_batches()
         starts = pyramid.starts[:, 0].tolist()
         batches = [
-            (slice(starts[number], starts[number + 1]), partial(surroundings.batch, number, number + 1))
+            (slice(starts[number], starts[number + 1]), partial(shared.batch, number, number + 1))
             for number in np.flatnonzero(pyramid.in_core).tolist()
         ]
         return Features(batches, pyramid.cell_of_point, places, tile.attributes, self.feature_names)
@@ -99,7 +113,7 @@ class PyramidExtractor:
         self.calibration = Calibration(grid, attributes, state["ranges"], state["contrast"])
 
 
-class _Surroundings:
+class _Shared:
     """What reaches across a tile's squares: the search trees, the coarse levels and the terrain."""
 
     def __init__(self, pyramid: Pyramid, calibration: Calibration, tile: Tile) -> None:
@@ -110,7 +124,7 @@ class _Surroundings:
         self.trees = parallel.each(lambda level: Tree.over(level.rows, level.squares), self.levels)
         coarse_levels = range(FINE_LEVELS, LEVELS)
         self._coarse_shapes = self._shapes({level: slice(0, len(self.levels[level].rows)) for level in coarse_levels})
-        self._near_at_level2 = self._coarse_shapes[2].near
+        self._near = {level: self._coarse_shapes[level].near for level in SURROUNDING_LEVELS}
 
     def prepare_for_many_batches(self) -> None:
         """Make what they share now, on all threads. A single batch makes it beside its other work."""
@@ -126,13 +140,14 @@ class _Surroundings:
         base_shapes, level1_shapes = self._shapes({0: spans[0], 1: spans[1]}).values()
         heights, context, *by_square = parallel.together(
             lambda: self._terrain.heights(base, slice(first, last), parent),
-            lambda: self._interpolate(1, spans[1], self._near_at_level2, self._context),
+            lambda: self._interpolate(1, spans[1], self._near[2], self._context),
             *segments.jobs(level1, self.levels[1].squares[spans[1]], level1_shapes, spans[1].start, self.contrast),
         )
         fine, coarse = parallel.each(
             lambda segment: _segment_table(level1, segment, parent, base_shapes.table, heights),
             segments.numbered_together(by_square),
         )
+        around = self._surroundings(spans, ancestors, base_shapes.table, heights, coarse)
         edges = graph.weigh_edges(base_shapes, heights, self.levels[0].squares, spans[0].start)
 
         itself = np.arange(len(base), dtype=np.int32)
@@ -143,11 +158,34 @@ class _Surroundings:
             Table(context, parent),
             fine,
             coarse,
+            *around,
         ]
         for means in (table[spans[0]] for table in self.pyramid.fields):
             of_segments = segments.group_means(means, fine.row_of_cell, len(fine.values))
             tables += [Table(means, itself), Table(of_segments, fine.row_of_cell)]
-        return PyramidBatch(tuple(tables), edges, ancestors)
+        return PyramidBatch(tuple(tables), edges, ancestors, base[:, :3], self.levels[0].squares[spans[0]])
+
+    def _surroundings(
+        self,
+        spans: Sequence[slice],
+        ancestors: Sequence[np.ndarray],
+        base_shapes: np.ndarray,
+        heights: np.ndarray,
+        coarse: Table,
+    ) -> list[Table]:
+        at_level2 = ancestors[1].take(ancestors[0])
+        level2_to_4 = ancestors[3].take(ancestors[2])
+        sums = Sums.of(at_level2, base_shapes, heights, *coarse)
+
+        def table(level: int, sums: Sums, row_of_cell: np.ndarray) -> Table:
+            span = spans[level]
+            rows, squares = self.levels[level].rows[span], self.levels[level].squares[span]
+            return Table(surroundings(sums, rows, squares, self._near[level][span] - span.start, level), row_of_cell)
+
+        return parallel.together(
+            lambda: table(2, sums, at_level2),
+            lambda: table(4, sums.coarsened(level2_to_4), level2_to_4.take(at_level2)),
+        )
 
     @cached_property
     def _context(self) -> np.ndarray:
@@ -160,7 +198,7 @@ class _Surroundings:
 
     @cached_property
     def _terrain(self) -> terrain.Terrain:
-        firm = find_firm(self.levels[2].rows, self._near_at_level2)
+        firm = find_firm(self.levels[2].rows, self._near[2])
         by_batch = np.split(firm, self.pyramid.starts[1:-1, 2])
         return terrain.Terrain.under(self.pyramid.footings, by_batch, self.pyramid.core, self.roofs)
 

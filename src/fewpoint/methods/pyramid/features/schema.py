@@ -54,11 +54,30 @@ SEGMENT_MEAN_SHAPE |= {name: name for name in CHANNELS}
 SEGMENT_MEAN_HEIGHT = ("terrain", "span", "high3")
 SEGMENT_COLUMNS = (*SEGMENT_SHAPE, *SEGMENT_MEAN_SHAPE, *SEGMENT_MEAN_HEIGHT, "top")  # top: its highest terrain height
 
+# Of what surrounds a cell of level 2 or 4.
+SURROUNDING_LEVELS = (2, 4)
+POOLED_SHAPE = ("thickness", "scatter", "normal_z", "verticality", "texture")
+COLUMN_SHAPE = ("thickness", "scatter", "normal_z")
+SURROUNDING_COLUMNS = (
+    *POOLED_SHAPE,  # means over the base cells in it and in its nearest neighbours
+    "size",  # and of their coarse segments' size
+    "terrain",
+    "terrain_spread",  # the standard deviation of their heights
+    "rank",  # the share of its column's base cells that lie below it
+    "occupancy",  # log2 of the number of cells in its column
+    "fill",  # the share of the column's height that they take up
+    "terrain_column",  # the mean height of the column's base cells
+    "top",  # and the greatest
+    *(f"column_{name}" for name in COLUMN_SHAPE),
+)
+SURROUNDING_TABLES = tuple(f"around{level}" for level in SURROUNDING_LEVELS)
+
 TABLES = {
     "height": HEIGHT_COLUMNS,
     **{f"level{level}": SHAPE_COLUMNS for level in range(LEVELS)},
     "fine": SEGMENT_COLUMNS,
     "coarse": SEGMENT_COLUMNS,
+    **dict.fromkeys(SURROUNDING_TABLES, SURROUNDING_COLUMNS),
 }
 FIELD_TABLES = ("field", "segment_field")  # a cell's and a fine segment's means of the fields that the user named
 

@@ -1,0 +1,230 @@
+"""Extremely randomised trees, after Geurts, Ernst and Wehenkel. They draw the sharp lines that waves cannot."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fewpoint._utils import parallel
+from fewpoint.methods.pyramid.classifier.fourier import CLIP, Scaling, deal_features
+from fewpoint.methods.pyramid.classifier.sample import Cells
+from fewpoint.methods.pyramid.features.extractor import Table
+from fewpoint.ops.simd import (
+    WIDTH,
+    aligned,
+    bits,
+    inline,
+    kernel,
+    largest,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    store,
+    where,
+)
+
+_COLUMNS = 320  # drawn from the features by their weights. Each split tries sixteen that lie side by side.
+_LEAST_RANGE = 1e-3  # of a column that can be split
+_RANDOM_NUMBERS = 4096
+_TREES_A_JOB = 8
+_CELLS_A_JOB = 4096
+
+
+class Blend(NamedTuple):
+    bias: np.ndarray  # of each class. The scores hold it already, and the votes get it too.
+    share: float  # of the votes
+    sure_lead: float  # a cell whose best class leads by this much keeps its scores
+
+
+class Trees(NamedTuple):
+    """The nodes of all the trees. A leaf is its own child, and has a threshold that nothing passes."""
+
+    roots: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    children: np.ndarray  # for a value up to the threshold. The next node is for one above.
+    classes: np.ndarray  # that most of the node's cells have
+    depth: int
+
+    @classmethod
+    def grow(
+        cls, cells: Cells, n_classes: int, feature_weights: np.ndarray, n_trees: int, depth: int, seed: int
+    ) -> "Trees":
+        rng = np.random.default_rng(seed)
+        feature_of_column = deal_features(rng, _COLUMNS, np.sqrt(feature_weights))
+        columns = np.take(cells.features, feature_of_column, axis=1, out=aligned(len(cells.classes), _COLUMNS))
+        most_nodes = min(2 * len(columns), 2 << depth)
+
+        def grow_some(span: slice) -> list[list[np.ndarray]]:
+            grown = []
+            for number in range(span.start, span.stop):
+                nodes = [np.zeros(most_nodes, kind) for kind in (np.uint32, np.float32, np.uint32, np.uint8)]
+                sums = aligned(n_classes + 1, WIDTH)
+                chances = np.random.default_rng([seed, number]).random(_RANDOM_NUMBERS, np.float32)
+                count = _grow(columns, cells.classes, cells.weights, depth, chances, sums, *nodes)
+                grown.append([each[:count] for each in nodes])
+            return grown
+
+        trees = [tree for some in parallel.each(grow_some, parallel.spans(n_trees, _TREES_A_JOB)) for tree in some]
+        sizes = [len(tree[0]) for tree in trees]
+        roots = (np.cumsum(sizes) - sizes).astype(np.uint32)
+        split_columns, thresholds, children, classes = map(np.concatenate, zip(*trees, strict=True))
+        features = feature_of_column[split_columns].astype(np.uint32)
+        return cls(roots, features, thresholds, children + np.repeat(roots, sizes), classes, depth)
+
+    def blend_into(self, scores: np.ndarray, tables: Sequence[Table], scaling: Scaling, blend: Blend) -> None:
+        """Mix the trees' votes into cells x classes scores, where those are in doubt."""
+        values, rows_of_cells = zip(*tables, strict=True)
+        mixing: tuple[Any, ...] = *self, blend.bias, np.float32(blend.share), np.float32(blend.sure_lead)
+
+        def blend_span(span: slice) -> None:
+            scratch = aligned(len(scaling.mean)), self.roots.copy()
+            _blend(values, rows_of_cells, span.start, span.stop, *scaling, *mixing, *scratch, scores)
+
+        parallel.each(blend_span, parallel.spans(len(scores), _CELLS_A_JOB))
+
+
+@kernel
+def _grow(
+    columns: np.ndarray,
+    classes: np.ndarray,
+    weights: np.ndarray,
+    most_depth: int,
+    chances: np.ndarray,
+    sums: np.ndarray,
+    split_columns: np.ndarray,
+    thresholds: np.ndarray,
+    children: np.ndarray,
+    leaders: np.ndarray,
+) -> int:
+    """Grow one tree, level by level, and return its number of nodes. Each node owns a run of `order`."""
+    order = np.arange(len(classes))
+    runs = np.zeros((len(children), 3), np.int64)  # first, last and depth
+    runs[0, 1] = len(order)
+    class_weights = np.empty(len(sums) - 1, np.float32)
+    n_nodes = 1
+    node = 0
+    while node < n_nodes:
+        first, last, depth = runs[node, 0], runs[node, 1], runs[node, 2]
+        class_weights[:] = 0
+        for cell in order[first:last]:
+            class_weights[classes[cell]] += weights[cell]
+        leaders[node] = class_weights.argmax()
+        thresholds[node] = np.inf
+        children[node] = node
+        if depth < most_depth and np.count_nonzero(class_weights) > 1:
+            luck = node * (WIDTH + 1) % (len(chances) - WIDTH - 1)
+            start = int(chances[luck + WIDTH] * (columns.shape[1] - WIDTH))
+            lane = _best_split(columns, classes, weights, order[first:last], start, chances[luck:], class_weights, sums)
+            if lane >= 0:
+                split_columns[node] = start + lane
+                thresholds[node] = sums[-1, lane]
+                children[node] = n_nodes
+                middle = first + _part(order[first:last], columns[:, start + lane], thresholds[node])
+                runs[n_nodes] = first, middle, depth + 1
+                runs[n_nodes + 1] = middle, last, depth + 1
+                n_nodes += 2
+        node += 1
+    return n_nodes
+
+
+@inline
+def _best_split(
+    columns: np.ndarray,
+    classes: np.ndarray,
+    weights: np.ndarray,
+    cells: np.ndarray,
+    start: int,
+    chances: np.ndarray,
+    class_weights: np.ndarray,
+    sums: np.ndarray,
+) -> int:
+    """Try a random threshold in each of sixteen columns. Returns the lane with the least Gini impurity, or -1.
+
+    The thresholds are left in the last row of `sums`.
+    """
+    low = high = load(columns, (cells[0], start))
+    for cell in cells:
+        low = minimum(load(columns, (cell, start)), low)
+        high = maximum(load(columns, (cell, start)), high)
+    threshold = low + (high - low) * (0.001 + 0.998 * load(chances, 0))
+    sums[:] = 0
+    store(sums, (len(class_weights), 0), threshold)
+    for cell in cells:
+        weight = where(load(columns, (cell, start)) > threshold, 0.0, weights[cell])
+        store(sums, (classes[cell], 0), load(sums, (classes[cell], 0)) + weight)
+
+    left = right = left_squares = right_squares = splat(0)
+    for code in range(len(class_weights)):
+        on_left = load(sums, (code, 0))
+        on_right = class_weights[code] - on_left
+        left, left_squares = left + on_left, left_squares + on_left * on_left
+        right, right_squares = right + on_right, right_squares + on_right * on_right
+    purity = left_squares / maximum(left, 1e-9) + right_squares / maximum(right, 1e-9)
+    purity = where(high - low > _LEAST_RANGE, purity, -1.0)
+    best = largest(purity)
+    return lowest_bit(~bits(purity < best)) if best >= 0 else -1
+
+
+@inline
+def _part(cells: np.ndarray, values: np.ndarray, threshold: float) -> int:
+    """Move the cells whose value is up to the threshold to the front, and return their number."""
+    count = 0
+    for place in range(len(cells)):
+        cell = cells[place]
+        cells[place] = cells[count]
+        cells[count] = cell
+        count += values[cell] <= threshold
+    return count
+
+
+@kernel
+def _blend(
+    tables: tuple[np.ndarray, ...],
+    rows_of_cells: tuple[np.ndarray, ...],
+    first: int,
+    last: int,
+    mean: np.ndarray,
+    gain: np.ndarray,
+    roots: np.ndarray,
+    features: np.ndarray,
+    thresholds: np.ndarray,
+    children: np.ndarray,
+    classes: np.ndarray,
+    depth: int,
+    bias: np.ndarray,
+    share: np.float32,
+    sure: np.float32,
+    scaled: np.ndarray,
+    nodes: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """A cell goes down all the trees in step, so that the processor can overlap their loads."""
+    n_classes = len(bias)
+    vote = share / np.float32(len(roots))
+    for cell in range(first, last):
+        best = second = np.float32(-np.inf)
+        for code in range(n_classes):
+            second = max(second, min(best, scores[cell, code]))
+            best = max(best, scores[cell, code])
+        if best - second >= sure:
+            continue
+        column = 0
+        for number in range(len(tables)):
+            table = tables[number]
+            for part in range(0, table.shape[1], WIDTH):
+                row = (load(table, (rows_of_cells[number][cell], part)) - load(mean, column)) * load(gain, column)
+                store(scaled, column, minimum(maximum(row, -CLIP), CLIP))
+                column += WIDTH
+        for tree in range(len(roots)):
+            nodes[tree] = roots[tree]
+        for _ in range(depth):
+            for tree in range(len(roots)):
+                node = nodes[tree]
+                nodes[tree] = children[node] + np.uint32(scaled[features[node]] > thresholds[node])
+        for code in range(n_classes):
+            scores[cell, code] -= share * (scores[cell, code] - bias[code] + np.float32(1 / n_classes))
+        for node in nodes:
+            scores[cell, classes[node]] += vote
