@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import fewpoint
 from fewpoint import Cloud, FewpointWarning, FileError
 from fewpoint.io import formats
-from fewpoint.pipeline import reports
+from fewpoint.pipeline import summaries
 
 pytestmark = pytest.mark.filterwarnings("ignore::fewpoint.errors.FewpointWarning")
 
@@ -27,7 +27,7 @@ def small_cloud(count=40):
 
 def test_other_programs_files_are_read_rightly(shared):
     for name, expected in json.loads((shared / "formats/expected.json").read_text()).items():
-        found = reports.summarise(shared / "formats" / name, "classification")
+        found = summaries.summarise(shared / "formats" / name, "classification")
         assert [found[key] for key in ("points", "finite_points", "colour")] == [
             expected[key] for key in ("points", "finite_points", "colour")
         ], name

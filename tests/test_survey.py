@@ -26,8 +26,8 @@ from fewpoint.labels.legend import Legend
 from fewpoint.methods.registry import Recipe
 from fewpoint.model import storage
 from fewpoint.pipeline import groups
-from fewpoint.pipeline.jobs import Options
 from fewpoint.pipeline.learning import Examples, Sources
+from fewpoint.pipeline.rules import Options
 from fewpoint.pipeline.segmenting import segment_files
 from fewpoint.pipeline.store import Footprint
 from fewpoint.spatial import tiles

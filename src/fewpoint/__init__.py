@@ -8,7 +8,9 @@ from fewpoint.errors import FewpointError, FewpointWarning, FileError, InputErro
 if TYPE_CHECKING:
     from fewpoint.cloud import Cloud
     from fewpoint.io.formats import read, write
+    from fewpoint.pipeline.command import segment
     from fewpoint.segmenter import Segmenter
+    from fewpoint.spatial.heights import height_above_ground
     from fewpoint.spatial.strays import find_noise
 
 __all__ = [
@@ -19,7 +21,9 @@ __all__ = [
     "InputError",
     "Segmenter",
     "find_noise",
+    "height_above_ground",
     "read",
+    "segment",
     "write",
 ]
 
@@ -29,7 +33,9 @@ _HOMES = {
     "read": "io.formats",
     "write": "io.formats",
     "Segmenter": "segmenter",
+    "segment": "pipeline.command",
     "find_noise": "spatial.strays",
+    "height_above_ground": "spatial.heights",
 }
 
 

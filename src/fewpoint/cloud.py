@@ -60,6 +60,8 @@ class Cloud:
     xyz : float64 array, n x 3
     fields : dict of arrays
         `cloud["name"]` finds one whatever its letter case, punctuation or usual synonym.
+    class_names : dict
+        The names of class codes, as a LAS file holds them. Writing LAS stores them.
 
     Examples
     --------
@@ -72,6 +74,7 @@ class Cloud:
         self.xyz = np.ascontiguousarray(_three_columns("xyz", xyz), np.float64)
         self.fields: dict[str, np.ndarray] = {}
         self.crs_info: CrsInfo | None = None  # the units and the kind of the coordinates, where a file states them
+        self.class_names: Mapping[int, str] = {}
         self.source: Any = None  # what the file's format needs to write the points back as they came
         self.aliases: Mapping[str, Sequence[str]] = {}  # other names that a file gives rise to, and what each may mean
         self.assigned: frozenset[str] = frozenset()  # the fields that `with_field` set, also by the names it was given

@@ -166,6 +166,15 @@ class Segmenter:
         assert familiarity is not None
         return familiarity
 
+    def transform(self, cloud: Cloud | ArrayLike) -> np.ndarray:
+        """The features, as n x features float32. A stray, and a point with no position, get NaN."""
+        with parallel.threads(self.threads):
+            return in_memory.transform(self._fitted(), _as_cloud(cloud), self.whole_points)
+
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        """The names of the columns that `transform` gives. `input_features` is there for scikit-learn, and ignored."""
+        return np.array(list(self._fitted().feature_columns.values()), object)
+
     def trust(self) -> dict[int, Trust]:
         """For each class code: its labelled `patches`, an estimate of its `iou` in percent, and the `range` of that."""
         model = self._fitted()
@@ -221,9 +230,14 @@ class Segmenter:
         return self._model is not None
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, Tags, TargetTags
+        from sklearn.utils import ClassifierTags, Tags, TargetTags, TransformerTags
 
-        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
+        return Tags(
+            "classifier",
+            TargetTags(required=True),
+            transformer_tags=TransformerTags(),
+            classifier_tags=ClassifierTags(),
+        )
 
     def _recipe(self) -> Recipe:
         return Recipe(

@@ -4,7 +4,13 @@ from importlib.util import find_spec
 
 from fewpoint.errors import InputError
 
-_MODULES = {"e57": ["pye57"], "torch": ["torch"], "cluster": ["distributed"], "label": ["starlette", "uvicorn"]}
+_MODULES = {
+    "e57": ["pye57"],
+    "torch": ["torch"],
+    "cluster": ["distributed"],
+    "label": ["starlette", "uvicorn"],
+    "gis": ["pyogrio", "shapely"],
+}
 
 
 def require(extra: str, purpose: str) -> None:

@@ -19,6 +19,8 @@ from fewpoint.spatial.tiles import Tile
 
 # An episode's supports are other objects than its queries, so their colours and their class shares do not carry over.
 _IN_EPISODES = {"emphasis": "objects", "priors": False, "refits": 0, "waves": 1024}
+# One block says little of a site, and shows all of its object.
+_IN_EPISODES |= {"bimodality": False, "ridge_alpha": 4, "bandwidth": 0.95, "smoothing": 12}
 
 
 class PyramidModel:

@@ -26,7 +26,8 @@ def demo(
     from fewpoint.labels.legend import Legend
     from fewpoint.labels.policy import LabelPolicy
     from fewpoint.methods.registry import DEFAULT_METHOD, Recipe
-    from fewpoint.pipeline import jobs, learning, reports, segmenting
+    from fewpoint.pipeline import learning, scoring, segmenting, summaries
+    from fewpoint.pipeline.rules import Options
 
     terminal.announce_compiling()
     recipe = Recipe(method=method or DEFAULT_METHOD, seed=seed)
@@ -37,20 +38,21 @@ def demo(
         files.check_writable(path, overwrite)
 
     cloud, truth = scene(seed)
+    cloud.class_names = NAMES
     spots = dabs(cloud.xyz, truth, _DABS_A_CLASS, seed)
     say(f"Made a synthetic street of {len(cloud):,} points, and labelled five spots of each class.")
     formats.write(paths["scan"], cloud.with_labels(spots), overwrite=overwrite)
     formats.write(paths["truth"], cloud.with_labels(truth), overwrite=overwrite)
 
     model = learning.Examples(recipe, learning.Sources(examples=[paths["scan"]])).fit(out)
-    model.class_names = NAMES
-    tables.say_classes(model)
-    segmenting.segment_files([paths["scan"]], [paths["labelled"]], model, jobs.Options(), overwrite=overwrite)
+    segmenting.segment_files(
+        [paths["scan"]], [paths["labelled"]], model, Options(), overwrite=overwrite, announce=tables.say_classes
+    )
 
     before = pictures.Panel("a few labelled spots (synthetic scene)", cloud.xyz, spots)
-    after = pictures.Panel("result", *reports.thinned([paths["labelled"]], LABELS, 1, Legend()))
+    after = pictures.Panel("result", *summaries.thinned([paths["labelled"]], LABELS, 1, Legend()))
     pictures.draw(paths["picture"], [before, after], NAMES, overwrite)
-    miou = reports.score(paths["labelled"], paths["truth"], LABELS, LabelPolicy())["miou"]
+    miou = scoring.score(paths["labelled"], paths["truth"], LABELS, LabelPolicy())["miou"]
     if as_json:
         show_json({"synthetic": True, "miou": miou, **{name: str(path) for name, path in paths.items()}})
     else:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
-from fewpoint.cli import options
+from fewpoint.cli import options, tables
 from fewpoint.cli.terminal import show, show_json, show_table
 
 
@@ -17,20 +17,27 @@ def score(
     ],
     field: options.ChosenField = None,
     unlabelled: options.Unlabelled = None,
+    merge: Annotated[
+        list[str] | None, Option(metavar="CODES", help="Score these classes as one, as in 3,4. Repeatable.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare a result with the truth: IoU by class, and a confusion matrix."""
+    """Compare a result with the truth: IoU, precision and recall by class, and a row for each file."""
     from fewpoint.labels.policy import LabelPolicy
-    from fewpoint.pipeline import reports
+    from fewpoint.pipeline import scoring
 
-    report = reports.score(result, truth, field, LabelPolicy(options.parse_codes(unlabelled)))
+    merges = [options.parse_names([each]) for each in merge or []]
+    report = scoring.score(result, truth, field, LabelPolicy(options.parse_codes(unlabelled)), merges)
     if as_json:
         show_json(report)
         return
-    row_of = dict(zip(report["codes"], report["confusion"], strict=True))
-    heading = ["true class", "IoU %", *(f"as {code}" for code in report["codes"])]
-    rows = [[report["names"].get(code, str(code)), iou, *row_of[code]] for code, iou in report["iou"].items()]
-    show_table([heading, *rows])
+    if len(report["files"]) > 1:
+        show_table(tables.file_rows(report))
+        show()
+    show_table(tables.score_rows(report))
+    if report["left_out"]:
+        reasons = "being unlabelled, withheld, LAS noise or without a position in the truth"
+        show(f"{report['left_out']:,} points are left out, {reasons}; --unlabelled sets the codes")
     show(f"mean IoU {report['miou']:.1f}%, accuracy {report['accuracy']:.1f}%, on {report['points']:,} points")
 
 
@@ -41,10 +48,10 @@ def info(
 ) -> None:
     """Say what a scan or a model holds."""
     from fewpoint.io import archive, formats
-    from fewpoint.pipeline import reports
+    from fewpoint.pipeline import summaries
 
     if formats.kind_of(file) == "scan":
-        report = reports.summarise(file, field)
+        report = summaries.summarise(file, field)
     else:
         report = {name: value for name, value in archive.load(file)[0].items() if name not in ("features", "profiles")}
     if as_json:

@@ -34,7 +34,14 @@ Unit = Annotated[
 Weights = Annotated[Path | None, Option(metavar="FILE", help="For a trained method: a file from fewpoint train.")]
 Device = Annotated[str, Option(metavar="NAME", help="cpu or, for the networks, a PyTorch device such as cuda.")]
 Cutouts = Annotated[
-    list[str] | None, Option("--class", metavar="NAME=FILE", help="A class's examples, cut out of a scan. Repeatable.")
+    list[str] | None,
+    Option("--class", metavar="NAME=FILE", help="A class's examples, as a cut-out or a layer. Repeatable."),
+]
+Codes = Annotated[
+    list[str] | None, Option("--code", metavar="NAME=CODE", help="The code for a class's name. Repeatable.")
+]
+Crs = Annotated[
+    str | None, Option(metavar="CODE", help="To place layers: the CRS of scans that state none, as in EPSG:25832.")
 ]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting of the method. Repeatable.")
@@ -74,8 +81,25 @@ def parse_pairs(option: str, pairs: list[str] | None) -> list[tuple[str, str]]:
     return [(name.strip(), value) for name, _, value in parts]
 
 
-def parse_cutouts(pairs: list[str] | None) -> list[tuple[str, Path]]:
-    return [(name, Path(file).expanduser()) for name, file in parse_pairs("--class", pairs)]
+def parse_cutouts(pairs: list[str] | None) -> dict[str, list[Path]]:
+    cutouts: dict[str, list[Path]] = {}
+    for name, file in parse_pairs("--class", pairs):
+        cutouts.setdefault(name, []).append(Path(file).expanduser())
+    return cutouts
+
+
+def parse_names_and_codes(pairs: list[str] | None) -> dict[str, int]:
+    named = parse_pairs("--code", pairs)
+    if not all(code.strip().isdecimal() for _, code in named) or len(dict(named)) < len(named):
+        raise InputError("--code gives each name one code of its own, as in --code hedge=23")
+    return {name: int(code) for name, code in named}
+
+
+def parse_heights(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(height) for height in text.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"--vegetation-heights takes two heights, as in 0.5,1.5; not {text!r}") from None
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, str]:

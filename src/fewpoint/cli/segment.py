@@ -1,8 +1,7 @@
 """The commands that learn and label: `segment` and `fit`."""
 
-from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -12,15 +11,14 @@ from fewpoint.errors import InputError
 
 if TYPE_CHECKING:
     from fewpoint.methods.registry import Recipe
-    from fewpoint.model.model import Model
-    from fewpoint.pipeline.segmenting import Outcome
 
 
 def segment(
     scans: Annotated[list[Path], Argument(metavar="SCAN...", help="Files, folders or patterns.")],
     out: Annotated[Path, Option("-o", "--out", metavar="OUT", help="A file or, for several scans, a folder.")],
     examples: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="A scan in which some points have a class. Repeatable.")
+        list[Path] | None,
+        Option(metavar="FILE", help="A scan in which some points have a class, a sheet or a GIS layer. Repeatable."),
     ] = None,
     cutouts: options.Cutouts = None,
     model_file: Annotated[Path | None, Option("--model", metavar="FILE", help="A model, in place of examples.")] = None,
@@ -28,6 +26,22 @@ def segment(
     field: options.ChosenField = None,
     unlabelled: options.Unlabelled = None,
     relabel: Annotated[bool, Option("--relabel", help="Also replace the classes that points already have.")] = False,
+    from_: Annotated[
+        list[str] | None, Option("--from", metavar="CODES", help="Only points that have these classes may change.")
+    ] = None,
+    to: Annotated[list[str] | None, Option(metavar="CODES", help="Only these classes may be given.")] = None,
+    min_confidence: Annotated[
+        float, Option(metavar="P", help="A point under this, from 0 to 1, keeps what it had.", show_default=False)
+    ] = 0,
+    vegetation_heights: Annotated[
+        str | None, Option(metavar="A,B", help="Learn 3, 4 and 5 as one class, and part it at these heights.")
+    ] = None,
+    height: Annotated[bool, Option("--height", help="Add the field HeightAboveGround.")] = False,
+    codes: options.Codes = None,
+    point_format: Annotated[
+        int | None, Option(metavar="N", help="Upgrade LAS to this point format, 6 to 10, for codes over 31.")
+    ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write one page on the whole job.")] = None,
     confidence: Annotated[bool, Option("--confidence", help="Add a field with each label's probability.")] = False,
     preview: options.Preview = None,
     no_noise: options.NoNoise = False,
@@ -36,6 +50,7 @@ def segment(
     example_unit: Annotated[
         str | None, Option(metavar="NAME", help="The same for the examples; m, if --unit is given.")
     ] = None,
+    crs: options.Crs = None,
     use: options.Use = None,
     ignore: options.Ignore = None,
     context: Annotated[
@@ -51,70 +66,60 @@ def segment(
     as_json: options.Json = False,
 ) -> None:
     """Fill in the classes of scans, from a few labelled points."""
-    from fewpoint._utils import parallel
-    from fewpoint.cloud import LABELS
-    from fewpoint.io import formats
-    from fewpoint.labels.policy import LabelPolicy
-    from fewpoint.model import storage
-    from fewpoint.pipeline import jobs, labelling, learning, segmenting
+    from fewpoint.pipeline import command
 
-    if bool(examples or cutouts) == bool(model_file):
-        raise InputError("give either examples, as --examples FILE or --class NAME=FILE, or --model FILE")
-    if model_file and (method or weights or use or settings or seed or example_unit):
-        fixed = "--method, --weights, --use, --set, --seed and the examples' unit"
-        raise InputError(f"{fixed} are fixed in a model: give them to fewpoint fit")
     terminal.announce_compiling()
-    policy = LabelPolicy(options.parse_codes(unlabelled))
-    unit = options.parse_unit(unit)
-    job = jobs.Options(
-        field=field or LABELS, policy=policy, relabel=relabel, confidence=confidence, context=context, unit=unit
+    summary = command.segment(
+        scans,
+        out,
+        examples or [],
+        classes=dict(options.parse_cutouts(cutouts).items()),
+        model=model_file,
+        field=field,
+        codes=options.parse_names_and_codes(codes),
+        unlabelled=options.parse_codes(unlabelled),
+        relabel=relabel,
+        from_=from_,
+        to=to,
+        min_confidence=min_confidence,
+        vegetation_heights=options.parse_heights(vegetation_heights),
+        height=height,
+        confidence=confidence,
+        point_format=point_format,
+        report=report,
+        preview=preview,
+        noise=not no_noise,
+        up=up,
+        unit=unit,
+        example_unit=example_unit,
+        crs=crs,
+        use=use or (),
+        ignore=options.parse_names(ignore),
+        context=context,
+        scheduler=scheduler,
+        method=method,
+        weights=weights,
+        device=device,
+        settings=options.parse_settings(settings),
+        seed=seed,
+        threads=threads,
+        overwrite=overwrite,
+        on_model=tables.say_classes,
+        on_failure=lambda error: say(f"error: {error}"),
     )
-    paths = formats.find_scans(scans)
-    outputs = labelling.plan_outputs(paths, out, several=paths != scans[:1])
-
-    model_or_request: Model | segmenting.FitRequest
-    if model_file:
-        choices = {"ignore": options.parse_names(ignore), "up": up, "noise": False if no_noise else None}
-        model_or_request = storage.load(model_file, device).with_choices(**choices)
-    else:
-        sources = learning.Sources(
-            examples=formats.find_scans(examples or [], labelled=True),
-            cutouts=options.parse_cutouts(cutouts),
-            scans=paths,
-            field=field,
-            policy=policy,
-            example_unit=options.parse_unit(example_unit),
-            scan_unit=unit,
-        )
-        model_or_request = segmenting.FitRequest(
-            _recipe(method, weights, use, ignore, up, no_noise, settings, seed, device), sources
-        )
-
-    classes: list[dict[str, Any]] = []
-    with segmenting.output_folder(out) if outputs != [out] else nullcontext(), parallel.threads(threads):
-        if preview:
-            from fewpoint.io import pictures
-
-            pictures.check_picture(preview, overwrite)
-        outcome = segmenting.segment_files(
-            paths,
-            outputs,
-            model_or_request,
-            job,
-            overwrite=overwrite,
-            scheduler=scheduler,
-            announce=lambda model: classes.extend(tables.say_classes(model)),
-        )
-    if preview and outcome.reports:
-        from fewpoint.pipeline.preview import draw_preview
-
-        draw_preview(preview, outcome, job.field, overwrite)
-    _show_outcome(outcome, classes, as_json)
-    raise Exit(1 if outcome.failed else 0)
+    if as_json:
+        show_json(summary)
+    elif summary["scans"]:
+        show_table(tables.count_rows(summary["scans"]))
+        show()
+        show_table(tables.share_rows(summary["scans"], summary["classes"]))
+    raise Exit(1 if summary["failed"] else 0)
 
 
 def fit(
-    examples: Annotated[list[Path], Argument(metavar="FILE...", help="Scans in which some points have a class.")],
+    examples: Annotated[
+        list[Path], Argument(metavar="FILE...", help="Scans in which some points have a class; or scans and layers.")
+    ],
     out: Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The model file, as in survey.fewpoint.")],
     cutouts: options.Cutouts = None,
     method: options.Method = None,
@@ -123,6 +128,8 @@ def fit(
     no_noise: options.NoNoise = False,
     up: options.Up = None,
     unit: options.Unit = None,
+    crs: options.Crs = None,
+    codes: options.Codes = None,
     use: options.Use = None,
     ignore: options.Ignore = None,
     weights: options.Weights = None,
@@ -136,30 +143,34 @@ def fit(
     """Learn once, for many scans."""
     from fewpoint._utils import parallel
     from fewpoint.io import files, formats
+    from fewpoint.io.formats import layers
     from fewpoint.labels.policy import LabelPolicy
     from fewpoint.model import storage
-    from fewpoint.pipeline import learning, segmenting
+    from fewpoint.pipeline import command, learning, segmenting
 
     terminal.announce_compiling()
     recipe = _recipe(method, weights, use, ignore, up, no_noise, settings, seed, device)
     if out.suffix.lower() in formats.READABLE and out.suffix.lower() != ".bin":
         raise InputError(f"{out}: that is a scan's name; call the model something like {out.stem}.fewpoint")
     files.check_writable(out, overwrite)
-    paths = formats.find_scans(examples, labelled=not cutouts)
+    paths = command.find_examples(examples, labelled=not cutouts)
+    shapes = [path for path in paths if layers.is_layer(path)]
     sources = learning.Sources(
-        examples=[] if cutouts else paths,
-        cutouts=options.parse_cutouts(cutouts),
-        scans=paths if cutouts else [],
+        examples=paths if not cutouts else shapes,
+        cutouts=[(name, path) for name, given in options.parse_cutouts(cutouts).items() for path in given],
+        codes=list(options.parse_names_and_codes(codes).items()),
+        scans=[path for path in paths if path not in shapes] if cutouts else [],
         field=field,
         policy=LabelPolicy(options.parse_codes(unlabelled)),
         example_unit=options.parse_unit(unit),
+        scan_crs=crs,
     )
     with parallel.threads(threads):
         found = learning.Examples(recipe, sources)
         model = found.fit(out.parent)
         files.write_bytes(out, storage.dumps(model), overwrite)
         segmenting.note_left_alone(found)
-        classes = tables.classes_of(model)
+        classes = segmenting.describe_classes(model, any(map(formats.is_las, paths)))
     if as_json:
         show_json({"model": str(out), **storage.summary(model), "classes": classes})
     else:
@@ -191,18 +202,3 @@ def _recipe(
         seed=seed,
         device=device,
     )
-
-
-def _show_outcome(outcome: "Outcome", classes: list[dict[str, Any]], as_json: bool) -> None:
-    if sum(report["kept"] - report["filled"] for report in outcome.reports) > 0:
-        say("note: most points had a class already, and kept it; --relabel replaces them")
-    for error in outcome.failed:
-        say(f"error: {error}")
-    if as_json:
-        failed = [str(error) for error in outcome.failed]
-        method = outcome.model.recipe.method
-        show_json({"method": method, "classes": classes, "scans": outcome.reports, "failed": failed})
-    elif outcome.reports:
-        show_table(tables.count_rows(outcome.reports))
-        show()
-        show_table(tables.share_rows(outcome.reports, classes))

@@ -1,33 +1,16 @@
 """The tables that the commands print of a model and of its results."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fewpoint.cli import terminal
-
-if TYPE_CHECKING:
-    from fewpoint.model.model import Model
 
 Rows = list[list[object]]
 
 
-def classes_of(model: "Model") -> list[dict[str, Any]]:
-    """Each class, with how far to trust it where the method can tell."""
-    from fewpoint.methods.pyramid.classifier.trust import estimate_trust
-    from fewpoint.model import storage
-
-    classes = storage.summary(model)["classes"]
-    if model.can_advise:
-        for each, trust in zip(classes, estimate_trust(model.adviser("trust")), strict=True):
-            each.update(patches=trust.patches, estimated_iou=trust.iou, iou_range=trust.range)
-    return classes
-
-
-def say_classes(model: "Model") -> list[dict[str, Any]]:
-    """Print the classes among the messages, and return them."""
-    classes = classes_of(model)
+def say_classes(classes: list[dict[str, Any]]) -> None:
+    """Print the classes among the messages."""
     for line in terminal.table(class_rows(classes)):
         terminal.say(line)
-    return classes
 
 
 def class_rows(classes: list[dict[str, Any]]) -> Rows:
@@ -44,10 +27,37 @@ def count_rows(reports: list[dict[str, Any]]) -> Rows:
 
 def share_rows(reports: list[dict[str, Any]], classes: list[dict[str, Any]]) -> Rows:
     """Each class's share of a scan's filled points, and the share of the scan that is unlike the examples."""
+    from fewpoint.labels.classes import ASPRS
+
+    # Vegetation that is parted by height has classes that the model lacks.
+    parts = {code for report in reports for code in report["shares"]} - {each["code"] for each in classes}
+    classes = sorted(
+        [*classes, *({"code": code, "name": ASPRS[code]} for code in parts)], key=lambda each: each["code"]
+    )
     rows: Rows = [["% of each", *map(_title, classes), "unfamiliar"]]
     for report in reports:
         shares = [100.0 * report["shares"].get(each["code"], 0) for each in classes]
         rows.append([report["output"], *shares, "-" if report["unfamiliar"] is None else 100 * report["unfamiliar"]])
+    return rows
+
+
+def score_rows(report: dict[str, Any]) -> Rows:
+    """Each true class, with how many of its points were given each code."""
+    rows: Rows = [["true class", "IoU %", "precision", "recall", *(f"as {code}" for code in report["codes"])]]
+    for code, counts in zip(report["codes"], report["confusion"], strict=True):
+        title = _title({"code": code, "name": report["names"].get(code) if code in report["iou"] else "none of these"})
+        if any(counts):
+            rows.append([title, *(_cell(report[key].get(code)) for key in ("iou", "precision", "recall")), *counts])
+    return rows
+
+
+def file_rows(report: dict[str, Any]) -> Rows:
+    codes = list(report["iou"])
+    titles = (_title({"code": code, "name": report["names"].get(code)}) for code in codes)
+    rows: Rows = [["file", "points", "left out", "mean IoU %", *titles]]
+    for each in report["files"]:
+        ious = (_cell(each["iou"].get(code)) for code in codes)
+        rows.append([each["file"], each["points"], each["left_out"], _cell(each["miou"]), *ious])
     return rows
 
 

@@ -12,11 +12,10 @@ from matplotlib.patches import Patch
 
 from fewpoint.errors import FileError
 from fewpoint.io import files
-from fewpoint.labels.classes import class_colour
+from fewpoint.labels.classes import NO_CLASS_COLOUR, class_colours, title_of
 
 MOST_POINTS = 1_500_000
 _PIXELS = 900  # along a panel's longer side
-_GREY = "#c8c8c8"
 _AZIMUTH, _ELEVATION = np.radians(25), np.radians(40)  # of the view
 _FRAMED_PERCENTILES = (0.02, 99.98)  # so that a few strays do not shrink the rest
 _DOT_PIXELS = (2, 16)  # the least and the greatest side of a point
@@ -55,7 +54,7 @@ def cutaway(panel: Panel) -> Panel:
 
 def draw(path: Path, panels: Sequence[Panel], names: Mapping[int, str], overwrite: bool, columns: int = 2) -> None:
     """Write a PNG of panels in rows, over one legend. Codes that `names` lacks are grey."""
-    colours = {code: class_colour(position) for position, code in enumerate(names)}
+    colours = class_colours(names)
     images = [_render(panel, colours) for panel in panels]
     rows = math.ceil(len(panels) / columns)
     aspect = max(image.shape[0] / image.shape[1] for image in images)
@@ -65,9 +64,9 @@ def draw(path: Path, panels: Sequence[Panel], names: Mapping[int, str], overwrit
         axes.imshow(image)
         axes.set_axis_off()
         axes.set_title(panel.title, parse_math=False)
-    entries = {f" {name}": colours[code] for code, name in names.items()}
+    entries = {f" {title_of(code, names)}": colours[code] for code in names}
     if not all(np.isin(panel.labels, list(names)).all() for panel in panels):
-        entries[" no class"] = _GREY
+        entries[" no class"] = NO_CLASS_COLOUR
     handles = [Patch(color=colour) for colour in entries.values()]
     legend = figure.legend(handles, list(entries), loc="outside lower center", ncols=_LEGEND_COLUMNS, frameon=False)
     for text in legend.get_texts():
@@ -100,7 +99,7 @@ def _render(panel: Panel, colours: Mapping[int, str]) -> np.ndarray:
         np.maximum.at(shown, (rows + down, columns + across), np.arange(len(far_to_near)))
 
     codes, which = np.unique(panel.labels[far_to_near], return_inverse=True)
-    palette = np.array([*(to_rgb(colours.get(code, _GREY)) for code in codes.tolist()), to_rgb("white")])
+    palette = np.array([*(to_rgb(colours.get(code, NO_CLASS_COLOUR)) for code in codes.tolist()), to_rgb("white")])
     depths = np.append(depth[far_to_near], 1e9)[shown]
     shade = np.where(shown < 0, 1, _eye_dome_lighting(depths, dot))
     return palette[np.append(which, -1)[shown]] * shade[..., None]

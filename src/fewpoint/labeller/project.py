@@ -13,7 +13,7 @@ from fewpoint.io import files, formats
 from fewpoint.labeller import display
 from fewpoint.labeller.journal import Edit, Journal
 from fewpoint.labels import policy
-from fewpoint.labels.classes import ASPRS, NOISE, class_colour
+from fewpoint.labels.classes import ASPRS, NOISE, class_colours
 from fewpoint.labels.legend import Legend
 from fewpoint.labels.policy import LabelPolicy, Tally
 from fewpoint.methods.pyramid.classifier.trust import estimate_trust
@@ -86,15 +86,16 @@ class Project:
     def state(self) -> dict[str, Any]:
         n_painted = policy.count_codes(self.painted[self.painted >= 0])
         n_shown = policy.count_codes(self.result[self.shown])
+        colours = class_colours(self.names)
         classes = [
             {
                 "code": code,
                 "name": name,
-                "colour": class_colour(place),
+                "colour": colours[code],
                 "painted": n_painted[code],
                 "share": n_shown[code] / len(self.shown),
             }
-            for place, (code, name) in enumerate(self.names.items())
+            for code, name in self.names.items()
         ]
         standard = {code: name for code, name in ASPRS.items() if code not in (1, *NOISE)}
         return {
@@ -144,9 +145,14 @@ class Project:
             result = Result(self.is_usable, self.result, self.noise)
         else:
             result = Result(self.is_usable, self.painted)
-        destination = Destination(self.path, path, self.field, Legend(self.names))
+        destination = Destination(self.path, path, self.field, Legend(self._given_names()))
         formats.write(path, destination.with_result(self.scan, self.stored, self.blank, result))
         return path
+
+    def _legend(self) -> Legend:
+        legend = Legend(self.names)
+        legend.note_stored(self.scan.class_names)
+        return legend
 
     def _fitted(self) -> Model:
         if self.model is None:
@@ -159,12 +165,12 @@ class Project:
         self.stored = policy.stored_labels(self.scan, self.field, legend)
         tally = Tally(policy.is_las(self.scan), policy.count_codes(self.stored[self.usable]))
         self.blank = self.policy.blank_in_painted_scan(tally)
-        codes = sorted(code for code in tally.counts if code >= 0 and code not in self.blank)
+        codes = sorted(tally.classes(self.blank))
         if len(codes) > MOST_CLASSES or max(codes, default=0) > _HIGHEST_LOADED_CODE:
             raise InputError(f"the labels hold over {MOST_CLASSES} classes, or a code over {_HIGHEST_LOADED_CODE:,}")
         is_loaded = self.is_usable & policy.has_class(self.stored, self.blank)
         self._loaded = np.where(is_loaded, self.stored, UNLABELLED).astype(np.int32)
-        known_names = legend.names or (ASPRS if tally.is_las else {})
+        known_names = (ASPRS if tally.is_las else {}) | legend.all_names
         self._loaded_names = {code: known_names.get(code, f"class {code}") for code in codes}
 
     def _warm_up(self) -> None:
@@ -192,7 +198,7 @@ class Project:
             raise InputError(f"a class needs a name of up to {_LONGEST_NAME} characters")
         if any(name.casefold() == other.casefold() and code != own for own, other in self.names.items()):
             raise InputError(f"there is a class {name} already")
-        code = Legend(self.names).code(name) if code is None else code
+        code = self._legend().code(name) if code is None else code
         if not 2 <= code <= 255 or (policy.is_las(self.scan) and code in NOISE):
             raise InputError("a class needs a code from 2 to 255; in LAS, 7 and 18 are noise")
         if code not in self.names and len(self.names) >= MOST_CLASSES:
@@ -234,7 +240,7 @@ class Project:
         self.model = self._refit()
         marked = np.flatnonzero(self.painted >= 0)
         if self.model is not None:
-            self.model.class_names = self.names
+            self.model.class_names = self._given_names()
             self.model.unlabelled_codes = self._codes_to_remember()
             self.result, prediction = clouds.predict(
                 self.model, self.cloud, MOST_POINTS, Detail.ROUGH_CONFIDENCE, self.painted
@@ -247,6 +253,9 @@ class Project:
             self.noise = np.zeros(len(self.cloud), np.uint8)
         self.result[marked] = self.painted[marked]
         self.confidence[marked] = 1
+
+    def _given_names(self) -> dict[int, str]:
+        return {code: name for code, name in self.names.items() if name != f"class {code}"}
 
     def _codes_to_remember(self) -> list[int] | None:
         return None if self.policy.stated is None else list(self.policy.stated)

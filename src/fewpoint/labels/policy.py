@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fewpoint.cloud import LABELS, UNLABELLED, Cloud, check_one_label_field, names_labels
+from fewpoint.cloud import LABELS, UNLABELLED, Cloud, check_one_label_field, names_labels, spelling
 from fewpoint.errors import InputError, warn
 from fewpoint.io.formats.las.envelope import LasSource
 from fewpoint.labels.classes import NOISE
@@ -28,6 +28,10 @@ class Tally:
     @property
     def usual_blanks(self) -> set[int]:
         return usual_blanks(self.is_las)
+
+    def classes(self, blank: Collection[int]) -> Counter[int]:
+        """The counts of the codes that mean a class."""
+        return Counter({code: count for code, count in self.counts.items() if code >= 0 and code not in blank})
 
 
 @dataclass(frozen=True)
@@ -68,9 +72,9 @@ class LabelPolicy:
             return usual_blanks(is_las) - set(classes)
         return {0} - set(classes) | set(self.stated)
 
-    def blank_in_truth(self, is_las: bool, given_to_others: Collection[int]) -> set[int]:
-        """For scoring. A usual blank is a class if the result gives it to points that have another code."""
-        return usual_blanks(is_las) - set(given_to_others) if self.stated is None else set(self.stated)
+    def blank_in_truth(self) -> set[int]:
+        """The codes that are not scored. LAS's 1 is scored, as "none of these"."""
+        return {0} if self.stated is None else set(self.stated)
 
 
 def usual_blanks(is_las: bool) -> set[int]:
@@ -108,6 +112,8 @@ def label_field(cloud: Cloud, chosen: str | None) -> str:
 
 def stored_labels(cloud: Cloud, field: str, legend: Legend) -> np.ndarray:
     """A field's codes, or -1 for every point if there is no such field."""
+    if spelling(field) == LABELS:
+        legend.note_stored(cloud.class_names)
     return legend.encode(cloud[field]) if field in cloud else np.full(len(cloud), UNLABELLED)
 
 
@@ -125,7 +131,7 @@ def _totals(tallies: Sequence[Tally]) -> tuple[Counter[int], int, int]:
     n_classified = 0
     for tally in tallies:
         blanks += Counter({code: tally.counts[code] for code in tally.usual_blanks})
-        n_classified += sum(n for code, n in tally.counts.items() if code >= 0 and code not in tally.usual_blanks)
+        n_classified += tally.classes(tally.usual_blanks).total()
     return blanks, n_classified, sum(tally.counts.total() for tally in tallies)
 
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fewpoint._utils import parallel
 from fewpoint._utils.cache import Cache
 from fewpoint.cloud import UNLABELLED, Cloud
 from fewpoint.errors import InputError, warn
 from fewpoint.io import coordinates
-from fewpoint.methods.interface import Method
+from fewpoint.methods.interface import Batch, Method
 from fewpoint.methods.pyramid.classifier import active_learning
 from fewpoint.methods.pyramid.classifier.classifier import PyramidClassifier
 from fewpoint.methods.pyramid.classifier.sample import Cells
@@ -22,6 +23,8 @@ from fewpoint.spatial.attributes import varying
 from fewpoint.spatial.fingerprint import fingerprint
 from fewpoint.spatial.scan import ScanInMemory, excerpts, working_cloud
 from fewpoint.spatial.tiles import TILE_POINTS
+
+_ROWS_AT_ONCE = 2048
 
 
 def feature_cache(whole_points: int) -> Cache:
@@ -92,6 +95,33 @@ def predict(
         codes[labelled] = labels[labelled]
         prediction.settle(labelled, model.numbers_of(labels[labelled]))
     return codes, prediction
+
+
+def transform(model: Model, cloud: Cloud, whole_points: int) -> np.ndarray:
+    """Points x `model.feature_columns`. A stray, and a point with no position, have NaN."""
+    placed, scan, state = _open(model, cloud, whole_points)
+    columns = list(model.feature_columns)
+    out = np.full((len(cloud), len(columns)), np.nan, np.float32)
+    if scan is None or state is None:
+        return out
+    indices = np.flatnonzero(placed)
+    for tile, excerpt in model.tiles_of(scan, state, excerpts(scan, min(whole_points, TILE_POINTS))):
+        features, strays, _ = model.extract(tile, excerpt.in_core)
+        if features is None:
+            continue
+        real = strays[excerpt.in_core] == 0
+        points, rows = indices[excerpt.points][real], features.row_of_point[excerpt.in_core][real]
+        for span, make_batch in features.batches:
+            own = np.flatnonzero((rows >= span.start) & (rows < span.stop))
+            _copy_rows(make_batch(), rows[own] - span.start, columns, out, points[own])
+    return out
+
+
+def _copy_rows(batch: Batch, rows: np.ndarray, columns: list[int], out: np.ndarray, points: np.ndarray) -> None:
+    def copy(span: slice) -> None:
+        out[points[span]] = batch.matrix(rows[span]).take(columns, axis=1)
+
+    parallel.each(copy, parallel.spans(len(rows), _ROWS_AT_ONCE))
 
 
 def suggest(model: Model, cloud: Cloud, whole_points: int, count: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from fewpoint.io import coordinates
 from fewpoint.methods.interface import Context, Features, Method
 from fewpoint.methods.pyramid.classifier.classifier import PyramidClassifier
 from fewpoint.methods.pyramid.classifier.patches import OwnLabels
+from fewpoint.methods.pyramid.features.schema import Feature
 from fewpoint.methods.registry import DEFAULT_METHOD, Recipe
 from fewpoint.model import conditions
 from fewpoint.model.conditions import Conditions
@@ -67,6 +68,14 @@ class Model:
         return tuple(name for name in self.method.extractor.attributes if name not in self.recipe.ignore)
 
     @property
+    def feature_columns(self) -> dict[int, str]:
+        """The place and the name of each feature, but those of attributes that the model does not use."""
+        names = self.method.extractor.feature_names
+        if not names:
+            return {place: f"feature{place}" for place in range(sum(self.method.config.widths))}
+        return {n: name for n, name in enumerate(names) if Feature.named(name).attribute in (None, *self.attributes)}
+
+    @property
     def can_advise(self) -> bool:
         """Whether it can tell familiarity, how far to trust it, and where to label next."""
         return isinstance(self.method.classifier, PyramidClassifier)
@@ -82,6 +91,21 @@ class Model:
         if "ignore" in choices:
             choices["ignore"] = (*self.recipe.ignore, *choices["ignore"])
         return dataclasses.replace(self, recipe=dataclasses.replace(self.recipe, **choices))
+
+    def with_merged_classes(self, codes: np.ndarray) -> "Model":
+        """The model that has each of its classes under the code given for it. Only the default method can do that."""
+        classes, new_class = np.unique(codes, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError(f"with its classes merged the model has only class {classes[0]}: label another")
+        classifier = self.adviser("merging classes").with_merged_classes(new_class)
+        changed = {*codes[codes != self.classes].tolist(), *self.classes[codes != self.classes].tolist()}
+        return dataclasses.replace(
+            self,
+            method=self.method._replace(classifier=classifier),
+            classes=classes,
+            class_counts=np.bincount(new_class, self.class_counts).astype(np.int64),
+            class_names={code: name for code, name in self.class_names.items() if code not in changed},
+        )
 
     def overview(self, cloud: Cloud, fingerprint: Hashable) -> Overview:
         """Of a working cloud in memory."""

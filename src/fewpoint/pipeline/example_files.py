@@ -44,10 +44,10 @@ class ExampleFile:
 class ExampleReader:
     """Reads the usable points of examples, with their codes in the field LABEL. It holds up to `room` of them."""
 
-    def __init__(self, field: str | None, attributes: Sequence[str], room: int) -> None:
+    def __init__(self, field: str | None, attributes: Sequence[str], room: int, legend: Legend) -> None:
         self.field = field
         self.attributes = attributes
-        self.legend = Legend()
+        self.legend = legend
         self._room = room
 
     def survey(self, file: ExampleFile) -> ExampleFile:
@@ -89,7 +89,7 @@ class ExampleReader:
         field = policy.label_field(cloud, self.field)
         if field not in cloud:
             raise NoLabelField(field, cloud)
-        labels = self.legend.encode(cloud[field])
+        labels = policy.stored_labels(cloud, field, self.legend)
         file.tally.is_las = policy.is_las(cloud)
         file.n_left_alone += int(policy.has_class(labels[~usable], file.tally.usual_blanks).sum())
         return labels if usable.all() else labels[usable]

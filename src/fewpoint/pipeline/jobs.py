@@ -1,54 +1,35 @@
-"""The three kinds of job: spill a scan, label a tile, write a scan. Each leaves a file that says it is done."""
+"""The first two kinds of job: spill a scan, and label a tile. Each leaves a file that says it is done."""
 
-from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fewpoint._utils import parallel
-from fewpoint.cloud import LABELS, UNLABELLED, Cloud
-from fewpoint.errors import FileError, blaming
+from fewpoint.cloud import UNLABELLED, Cloud
+from fewpoint.errors import blaming
 from fewpoint.io import coordinates, files, formats
 from fewpoint.labels import policy
+from fewpoint.labels.classes import GROUND
 from fewpoint.labels.legend import Legend
-from fewpoint.labels.policy import LabelPolicy
 from fewpoint.model import storage
 from fewpoint.model.conditions import Conditions
 from fewpoint.model.model import Model
-from fewpoint.model.prediction import UNFAMILIAR, Detail
-from fewpoint.pipeline import decompression_cache, store
-from fewpoint.pipeline.output import CONFIDENCE, Destination, Result
-from fewpoint.pipeline.scratch import Receipt, ScanFile, read_note, read_receipt, stamp_of, write_note
+from fewpoint.model.prediction import UNFAMILIAR
+from fewpoint.pipeline import decompression_cache, heights, store
+from fewpoint.pipeline.rules import Options
+from fewpoint.pipeline.scratch import ScanFile, read_note, write_note
 from fewpoint.spatial.lattice import Box
 from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.roofs import Roofs
 from fewpoint.spatial.scan import working_cloud
 
-_ANSWER = np.dtype([("best", "u1"), ("noise", "u1"), ("unfamiliar", "?"), ("spare", "u1"), ("confidence", "f4")])
+ANSWER = np.dtype([("best", "u1"), ("noise", "u1"), ("unfamiliar", "?"), ("spare", "u1"), ("confidence", "f4")])
+
 _ONE_CHUNK_ALLOWANCE = 8  # one chunk of a shuffled scan is sparser than the scan
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """What `segment` does with a model. `docs/labelling.md` explains each."""
-
-    field: str = LABELS
-    policy: LabelPolicy = LabelPolicy()  # noqa: RUF009
-    relabel: bool = False
-    confidence: bool = False
-    context: str = "auto"
-    unit: str | None = None
-
-    def to_fill(self, cloud: Cloud, stored: np.ndarray, classes: Sequence[int]) -> np.ndarray:
-        """Which points want a class, if they are usable."""
-        if self.relabel:
-            return np.ones(len(cloud), bool)
-        return ~policy.has_class(stored, self.policy.blank_in_scan(policy.is_las(cloud), classes))
 
 
 class Job(NamedTuple):
@@ -69,16 +50,6 @@ class TileJob(NamedTuple):
     conditions: Conditions  # of the tile's whole group of scans
     roofs: Roofs | None
     answers: Path
-
-
-class WriteJob(NamedTuple):
-    scan: ScanFile
-    stored: store.Stored
-    tiles: Path  # the folder of its group's answers
-    places: np.ndarray  # for each of the scan's runs: its tile, and its first point in that tile's answers
-    receipt_file: Path
-    settings: str
-    overwrite: bool
 
 
 _load = lru_cache(1)(storage.load)
@@ -107,10 +78,8 @@ def spill_scan(job: Job, scan: ScanFile, folder: Path, keep_records: bool) -> st
             if number == 0 and len(working) >= formats.CHUNK_POINTS // 2 and not model.knows_unit_of(crs_info):
                 # A large scan in a far smaller unit would fill the memory with squares before it was refused.
                 model.check_unit(Overview.of(working, model.lattice), crs_info, _ONE_CHUNK_ALLOWANCE)
-            labels = _labels_that_count(job, scan, cloud, legend)
-            if (labels >= 0).any():
-                has_labels = True
-                working.fields[store.LABEL] = labels[usable]
+            working.update({name: values[usable] for name, values in _own_fields(job, scan, cloud, legend).items()})
+            has_labels = has_labels or store.LABEL in working.fields
             yield working
 
     with blaming(path), closing(working_clouds()) as chunks:
@@ -131,37 +100,24 @@ def label_tile(job: Job, tile_job: TileJob) -> None:
     if path.exists():
         return
     model = job.model
-    detail = Detail.CONFIDENCE if job.options.confidence else Detail.ROUGH_FAMILIARITY
     main_part = max(parts, key=lambda part: part.runs[core.holds(part.runs), store.COUNT].sum())
     with parallel.threads():
         excerpt = store.gather(parts, core, conditions.white)
         tile = model.tile(excerpt, conditions, roofs)
-        prediction = model.predict(tile, excerpt, detail, main_part.scan.conditions.has_other_attributes)
-    answers = np.zeros(len(prediction.best), _ANSWER)
+        prediction = model.predict(tile, excerpt, job.options.detail, main_part.scan.conditions.has_other_attributes)
+    answers = np.zeros(len(prediction.best), ANSWER)
     answers["best"] = prediction.best
     answers["noise"] = prediction.noise
     if prediction.familiarity is not None:
         answers["unfamiliar"] = (prediction.familiarity < UNFAMILIAR) & (prediction.noise == 0)
     if prediction.confidence is not None:
         answers["confidence"] = prediction.confidence
+    if job.options.needs_heights:
+        with parallel.threads():
+            heights.save_ground(
+                path, model.lattice, tile.cloud.xyz[excerpt.in_core][_is_ground(job, tile_job, answers)]
+            )
     files.save_array(path, answers.view(np.uint64))  # NumPy copies records field by field, and numbers at once
-
-
-def write_scan(job: Job, write_job: WriteJob) -> dict[str, Any]:
-    """Stream a scan out again with its answers, and return its report."""
-    writer = _ScanWriter(job, write_job)
-
-    def leave_receipt(partial: Path) -> None:
-        scan, settings, tiles = write_job.scan, write_job.settings, write_job.tiles.name
-        write_note(write_job.receipt_file, Receipt(scan, stamp_of(partial)[:2], settings, tiles, writer.report()))
-
-    # A worker may have died after its output took its name.
-    output = Path(write_job.scan.output)
-    receipt = read_receipt(write_job.receipt_file, output)
-    if receipt and (receipt.settings, receipt.tiles) == (write_job.settings, write_job.tiles.name):
-        return receipt.report
-    formats.write_chunks(output, writer.chunks(), write_job.overwrite, before_naming=leave_receipt)
-    return writer.report()
 
 
 def coordinates_stated(cloud: Cloud, unit: str | None) -> Cloud:
@@ -175,14 +131,30 @@ def meridian_for(cloud: Cloud) -> float | None:
     return coordinates.meridian_of(cloud.xyz) if is_geographic else None
 
 
-def _labels_that_count(job: Job, scan: ScanFile, cloud: Cloud, legend: Legend) -> np.ndarray:
-    """The scan's own labels that speak for the points near them: those that stay, and all of an example's."""
-    classes = job.model.classes.tolist()
-    stored = policy.stored_labels(cloud, job.options.field, legend)
-    counts = np.isin(stored, list(set(classes) - job.options.policy.blank_in_scan(policy.is_las(cloud), classes)))
-    if not scan.is_example:
-        counts &= ~job.options.to_fill(cloud, stored, classes)
-    return np.where(counts, stored, UNLABELLED)
+def _own_fields(job: Job, scan: ScanFile, cloud: Cloud, legend: Legend) -> dict[str, np.ndarray]:
+    """What a tile needs to know of a chunk's own labels."""
+    options, classes = job.options, job.model.classes.tolist()
+    stored = policy.stored_labels(cloud, options.field, legend)
+    may_change = options.may_change(cloud, stored, classes)
+    fields = {}
+    if options.needs_heights:
+        fields[store.ROLE] = (store.MAY_CHANGE * may_change + store.WAS_GROUND * (stored == GROUND)).astype(np.uint8)
+    # Labels that stay speak for the points near them. So do all of an example's, when they are to be cleaned.
+    speaks = np.flatnonzero(~may_change | (scan.is_example and options.relabel))
+    codes = options.as_learned(stored[speaks])
+    is_class = np.isin(codes, list(set(classes) - options.policy.blank_in_scan(policy.is_las(cloud), classes)))
+    if is_class.any():
+        fields[store.LABEL] = np.full(len(cloud), UNLABELLED, np.result_type(np.int16, np.min_scalar_type(classes[-1])))
+        fields[store.LABEL][speaks[is_class]] = codes[is_class]
+    return fields
+
+
+def _is_ground(job: Job, tile_job: TileJob, answers: np.ndarray) -> np.ndarray:
+    """Which points of a tile's core are ground in the result."""
+    role = store.gather_core(tile_job.parts, tile_job.core, store.ROLE)
+    codes = job.model.classes.take(answers["best"])
+    changes = (role & store.MAY_CHANGE > 0) & job.options.accepts(codes, answers["noise"], answers["confidence"])
+    return np.where(changes, (codes == GROUND) & (answers["noise"] == 0), role & store.WAS_GROUND > 0)
 
 
 def _outermost_points(cloud: Cloud) -> Cloud:
@@ -190,76 +162,3 @@ def _outermost_points(cloud: Cloud) -> Cloud:
     outermost = Cloud(xyz[[pick(axis) for axis in xyz.T for pick in (np.argmin, np.argmax)]] if len(xyz) else xyz)
     outermost.crs_info = cloud.crs_info
     return outermost
-
-
-class _ScanWriter:
-    def __init__(self, job: Job, write_job: WriteJob) -> None:
-        self.model = job.model
-        self.options = job.options
-        self.job = write_job
-        self.path = Path(write_job.scan.path)
-        legend = Legend(self.model.class_names, self.model.classes.tolist())
-        self.destination = Destination(self.path, Path(write_job.scan.output), job.options.field, legend)
-        self.runs = write_job.stored.runs()
-        self.totals: Counter[str] = Counter()
-        self.class_counts: Counter[int] = Counter()
-
-    def chunks(self) -> Iterator[Cloud]:
-        for number, cloud in enumerate(decompression_cache.read_again(self.path, self.job.stored.folder)):
-            if stamp_of(self.path) != self.job.scan.stamp:
-                raise FileError(self.path, "the file changed while it was being labelled")
-            with blaming(self.path):
-                labelled = self._labelled(cloud, self._answers(number))
-            yield labelled
-
-    def report(self) -> dict[str, Any]:
-        counts = {name: self.totals[name] for name in ("points", "filled", "kept", "noise", "left_alone")}
-        judged = max(self.totals["judged"], 1)
-        return counts | {
-            "classes": dict(sorted(self.class_counts.items())),
-            "shares": {code: count / counts["filled"] for code, count in sorted(self.class_counts.items())},
-            "unfamiliar": self.totals["unfamiliar"] / judged if self.model.can_advise else None,
-        }
-
-    def _answers(self, chunk: int) -> np.ndarray:
-        """For the chunk's usable points, in their own order."""
-        own = self.runs[:, store.CHUNK] == chunk
-        if not own.any():
-            return np.empty(0, _ANSWER)
-        tiles, firsts = self.job.places[own].T.tolist()
-        of_tile = {tile: np.asarray(np.load(self.job.tiles / f"{tile}.npy", mmap_mode="r")) for tile in set(tiles)}
-        runs = zip(tiles, firsts, self.runs[own, store.COUNT].tolist(), strict=True)
-        by_square = np.concatenate([of_tile[tile][first : first + count] for tile, first, count in runs])
-        return by_square.take(self.job.stored.ranks(chunk)).view(_ANSWER)
-
-    def _labelled(self, cloud: Cloud, answers: np.ndarray) -> Cloud:
-        classes = self.model.classes.tolist()
-        stored = policy.stored_labels(cloud, self.options.field, self.destination.legend)
-        usable = policy.is_usable(cloud)
-        fill = usable & self.options.to_fill(cloud, stored, classes)
-        given = answers.view(np.uint64).compress(fill[usable]).view(_ANSWER)
-        self._count(len(cloud), answers, given)
-
-        blank = self.options.policy.blank_in_scan(policy.is_las(cloud), classes)
-        result = Result(fill, self.model.classes.take(given["best"]), given["noise"])
-        labelled = self.destination.with_result(cloud, stored, blank, result)
-        if not self.options.confidence:
-            return labelled
-        confidence = usable.astype(np.float32)
-        confidence[fill] = given["confidence"]
-        return labelled.with_field(CONFIDENCE, confidence)
-
-    def _count(self, n_points: int, answers: np.ndarray, given: np.ndarray) -> None:
-        is_stray = given["noise"] > 0
-        n_strays = np.count_nonzero(is_stray)
-        counts = np.bincount(given["best"].compress(~is_stray), minlength=len(self.model.classes))
-        self.class_counts += Counter(dict(zip(self.model.classes.tolist(), counts.tolist(), strict=True)))
-        self.totals.update(
-            points=n_points,
-            filled=len(given) - int(n_strays),
-            kept=len(answers) - len(given),
-            noise=int(n_strays),
-            left_alone=n_points - len(answers),
-            judged=len(answers),
-            unfamiliar=int(np.count_nonzero(answers["unfamiliar"])),
-        )

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fewpoint._utils import progress
-from fewpoint.cloud import LABELS, Cloud, spelling
-from fewpoint.errors import FewpointError, FileError, InputError, blaming, warn
+from fewpoint.errors import FewpointError, FileError, blaming, warn
 from fewpoint.io import files, formats
-from fewpoint.labels import policy
-from fewpoint.labels.classes import NOISE
-from fewpoint.labels.legend import Legend
 from fewpoint.model.conditions import Conditions
-from fewpoint.pipeline import decompression_cache, groups, jobs, store, workers
-from fewpoint.pipeline.jobs import Job, Options, TileJob, WriteJob
-from fewpoint.pipeline.output import CONFIDENCE
-from fewpoint.pipeline.scratch import Receipt, ScanFile, Scratch, hash_of, stamp_of
+from fewpoint.pipeline import decompression_cache, groups, heights, jobs, store, workers
+from fewpoint.pipeline.checking import Inspector
+from fewpoint.pipeline.jobs import Job, TileJob
+from fewpoint.pipeline.report.plan import Layout, Plan
+from fewpoint.pipeline.report.sketch import Frame
+from fewpoint.pipeline.rules import Options
+from fewpoint.pipeline.scratch import Receipt, ScanFile, Scratch, hash_of
+from fewpoint.pipeline.writing import WriteJob, write_scan
 from fewpoint.spatial import tiles
 from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.roofs import LowestSurface, find_roofs
@@ -26,13 +26,12 @@ from fewpoint.spatial.voxels import SQUARE
 
 UNSUITED = 0.3  # the unfamiliar share of a scan from which the model is said not to suit it
 
-_PEEK_POINTS = 50_000
-_NEAR_MERIDIANS = 2  # degrees within which neighbours share one projection
 _GAPS_A_SQUARE = 32  # footprints touch if they come within this part of a square
 
 
 class _Plan(NamedTuple):
     tiles: list[TileJob]
+    heights: list[heights.HeightJob]
     writes: dict[int, WriteJob]
 
 
@@ -64,8 +63,6 @@ class Survey:
         overwrite: bool,
         examples: Sequence[Path] = (),
     ) -> None:
-        if options.context not in groups.CHOICES:
-            raise InputError(f"--context is one of {', '.join(groups.CHOICES)}, not {options.context!r}")
         self.paths = paths
         self.outputs = outputs
         self.options = options
@@ -86,20 +83,25 @@ class Survey:
 
     def check_scans(self, classes: Sequence[int], names: dict[int, str], model_file: Path | None = None) -> None:
         """Look at the start of each scan. Given the model, those that it has labelled in place need no look."""
-        meridians: list[float] = []
+        self.options = self.options.for_model(classes, names)
+        inspector = Inspector(self.options, classes, names)
+        is_whole_job = True
         for number, path in enumerate(self.paths):
             receipt = self.scratch.replaced(path)
             try:
                 if receipt and model_file and receipt.settings == self._settings(model_file):
-                    scan = receipt.scan
+                    scan, is_whole_job = receipt.scan, False
                 else:
-                    scan = self._peek(path, self.outputs[number], Legend(names, classes), classes, meridians)
+                    scan = inspector.inspect(path, self.outputs[number], path.resolve() in self._examples)
             except FileError as error:
                 self._fail(error)
                 continue
             self._scans[number] = scan
-            if scan.meridian is not None and scan.meridian not in meridians:
-                meridians.append(scan.meridian)
+            if scan.meridian is not None and scan.meridian not in inspector.meridians:
+                inspector.meridians.append(scan.meridian)
+        self._room_needed = inspector.room_needed
+        if is_whole_job and self._scans:
+            inspector.check_job()
 
     def label(
         self, model_file: Path, device: str = "cpu", scheduler: str | None = None, tile_points: int = tiles.TILE_POINTS
@@ -111,12 +113,9 @@ class Survey:
         with workers.runner(scheduler, self.scratch.folder) as run:
             stored = self._spill(run, job)
             plan = self._plan(job, stored, tile_points)
-            with progress.task("Labelling", len(plan.tiles)) as advance:
-                for _, error in run(jobs.label_tile, [(job, each) for each in plan.tiles]):
-                    if error is not None:
-                        raise error
-                    advance(1)
-            reports = self._each(run, "Writing", jobs.write_scan, {n: (job, each) for n, each in plan.writes.items()})
+            _run_all(run, "Labelling", jobs.label_tile, [(job, each) for each in plan.tiles])
+            _run_all(run, "Measuring heights", heights.measure_tile, [(self._lattice, each) for each in plan.heights])
+            reports = self._each(run, "Writing", write_scan, {n: (job, each) for n, each in plan.writes.items()})
         self.scratch.is_unfinished = len(reports) < len(plan.writes) or (bool(self.failed) and self._is_resumed)
         reports |= {number: self._receipts[number].report for number in stored.keys() - plan.writes.keys()}
         self._written = {number: stored[number] for number in sorted(reports)}
@@ -126,41 +125,23 @@ class Survey:
         """After `label`: the outputs that lie beside the first, and can share a picture."""
         return [self.outputs[number] for number in min(self._groups(self._written, "auto"), default=[])]
 
+    def plan_view(self) -> tuple[Plan, dict[int, bool]]:
+        """After `label`: the result from above; and for each scan that was written, whether it is in degrees."""
+        assert self._layout is not None
+        sketches = {number: self._sketch_file(number) for number in self._written}
+        return Plan.of(self._layout, sketches), {n: self._scans[n].meridian is not None for n in self._written}
+
+    def _lay_out(self, stored: dict[int, store.Stored]) -> Layout:
+        footprints = [{number: stored[number].footprint for number in group} for group in self._groups(stored, "auto")]
+        spacing = _conditions_of_group([scan.conditions for scan in stored.values()]).spacing.even
+        in_one_system = len({self._scans[number].system for number in stored}) == 1
+        return Layout.of(footprints, spacing or self._lattice.step / SQUARE, in_one_system)
+
+    def _sketch_file(self, number: int) -> Path:
+        return self.scratch.receipt_file(self.outputs[number]).with_suffix(".sketch.npy")
+
     def _settings(self, model_file: Path) -> str:
         return hash_of(model_file.name, self.options)
-
-    def _peek(
-        self, path: Path, output: Path, legend: Legend, classes: Sequence[int], meridians: Sequence[float]
-    ) -> ScanFile:
-        """Read only as far as the first point to fill, and rehearse writing it."""
-        stamp = stamp_of(path)
-        n_points = n_usable = 0
-        for cloud in formats.chunks(path, _PEEK_POINTS):
-            n_points += len(cloud)
-            with blaming(path):
-                stored = policy.stored_labels(cloud, self.options.field, legend)
-            usable = policy.is_usable(cloud)
-            n_usable += int(usable.sum())
-            fill = usable & self.options.to_fill(cloud, stored, classes)
-            if fill.any():
-                self._rehearse(output, cloud.select(np.full(len(classes), fill.argmax())), classes)
-                self._room_needed += decompression_cache.room_for(path, cloud)
-                meridian, system = _placing(jobs.coordinates_stated(cloud, self.options.unit), meridians)
-                is_example = path.resolve() in self._examples
-                return ScanFile(str(path.absolute()), str(output.absolute()), stamp, meridian, system, is_example)
-        if not n_points:
-            raise FileError(path, "the file holds no points")
-        if not n_usable:
-            raise FileError(path, "no point can be labelled: each is withheld, LAS noise or without a position")
-        raise FileError(path, "every point has a class already, so there is nothing to fill; --relabel replaces them")
-
-    def _rehearse(self, output: Path, sample: Cloud, classes: Sequence[int]) -> None:
-        sample = sample.with_labels(classes, self.options.field)
-        if self.options.confidence:
-            sample = sample.with_field(CONFIDENCE, np.full(len(sample), 0.5, np.float32))
-        formats.rehearse(output, sample)
-        if formats.is_las(output) and spelling(self.options.field) == LABELS and (clash := set(NOISE) & set(classes)):
-            warn(f"class {min(clash)} means noise in LAS, so later runs will leave its points alone")
 
     def _find_receipts(self, model_file: Path) -> None:
         for number, scan in self._scans.items():
@@ -200,11 +181,12 @@ class Survey:
         return [[numbers[each] for each in group] for group in found]
 
     def _plan(self, job: Job, stored: dict[int, store.Stored], tile_points: int) -> _Plan:
-        plan = _Plan([], {})
+        plan = _Plan([], [], {})
         settings = self._settings(job.model_file)
+        layout = self._layout = self._lay_out(stored) if self.options.draws_plan and stored else None
         for members in self._groups(stored, self.options.context):
             scans = [stored[number] for number in members]
-            key = hash_of([scan.folder.name for scan in scans], tile_points, self.options.confidence)
+            key = hash_of([scan.folder.name for scan in scans], tile_points)
             folder = self.scratch.folder / f"tiles-{key}"
             unwritten = {number for number in members if not self._is_written(number, folder)}
             if not unwritten:
@@ -213,13 +195,16 @@ class Survey:
                 folder.mkdir(exist_ok=True)
             tile_jobs, places = _plan_tiles(scans, self._lattice, tile_points, folder)
             plan.tiles.extend(tile_jobs)
+            if self.options.needs_heights:
+                plan.heights.extend(heights.plan_heights([(each.parts, each.core, each.answers) for each in tile_jobs]))
             for number, own_places in zip(members, places, strict=True):
                 if number in unwritten:
                     receipt_file = self.scratch.receipt_file(self.outputs[number])
                     overwrite = self.overwrite or number in self._receipts
                     scan = self._scans[number]
-                    write = WriteJob(scan, stored[number], folder, own_places, receipt_file, settings, overwrite)
-                    plan.writes[number] = write
+                    frame = layout and Frame(layout.boxes[number], layout.pixel, self._sketch_file(number))
+                    where = scan, stored[number], folder, own_places, receipt_file
+                    plan.writes[number] = WriteJob(*where, settings, overwrite, frame)
         return plan._replace(writes=dict(sorted(plan.writes.items())))
 
     def _is_written(self, number: int, tiles_folder: Path) -> bool:
@@ -262,13 +247,13 @@ class Survey:
         self.failed.append(error)
 
 
-def _placing(start: Cloud, meridians: Sequence[float]) -> tuple[float | None, str | None]:
-    """The meridian and the system of a ScanFile."""
-    meridian = jobs.meridian_for(start)
-    if meridian is not None:
-        meridian = next((each for each in meridians if abs(each - meridian) <= _NEAR_MERIDIANS), meridian)
-    system = start.crs_info and repr((start.crs_info.name, round(start.crs_info.across, 9), meridian))
-    return meridian, system
+def _run_all(run: workers.Runner, title: str, function: Callable[..., None], work: workers.Jobs) -> None:
+    """Jobs on tiles, which every scan may depend on. So the first that fails stops the run."""
+    with progress.task(title, len(work)) if work else progress.nothing() as advance:
+        for _, error in run(function, work):
+            if error is not None:
+                raise error
+            advance(1)
 
 
 def _plan_tiles(

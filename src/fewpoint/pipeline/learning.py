@@ -3,18 +3,22 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
+from operator import not_
 from pathlib import Path
 
 import numpy as np
 
 from fewpoint._utils.cache import Cache
 from fewpoint.cloud import UNLABELLED, Cloud, joined
-from fewpoint.errors import FileError, blaming
-from fewpoint.io import coordinates, files
+from fewpoint.errors import FileError, InputError, blaming
+from fewpoint.io import coordinates, files, formats
+from fewpoint.io.formats import layers
 from fewpoint.labels import policy
+from fewpoint.labels.legend import Legend
 from fewpoint.labels.policy import LabelPolicy
 from fewpoint.methods.registry import Recipe
 from fewpoint.model.conditions import check_not_in_degrees
@@ -29,18 +33,49 @@ from fewpoint.spatial.spacing import SAMPLE_POINTS
 
 HELD_POINTS = 3_000_000  # of all examples together. The rest go through scratch disk.
 
+_PEEK_POINTS = 1000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sources:
     """Where the labels come from."""
 
     examples: Sequence[Path] = ()
-    cutouts: Sequence[tuple[str, Path]] = ()  # each a class's name, and a file of its points
+    cutouts: Sequence[tuple[str, Path]] = ()  # each a class's name, and a file of its points or shapes
+    codes: Sequence[tuple[str, int]] = ()  # that the user chose for names
     scans: Sequence[Path] = ()  # that are to be labelled. Spots and cut-outs are looked for in them.
     field: str | None = None
     policy: LabelPolicy = LabelPolicy()  # noqa: RUF009
     example_unit: str | None = None
     scan_unit: str | None = None
+    scan_crs: str | None = None  # of scans that state none, for shapes to be placed in
+
+
+def field_of_scans(sources: Sources) -> str | None:
+    """The labels' field in point clouds. Beside layers, `field` is only theirs, unless the clouds have it too."""
+    is_layer = [layers.is_layer(path) for path in sources.examples]
+    if sources.field is None or not any(is_layer):
+        return sources.field
+    clouds = [*compress(sources.examples, map(not_, is_layer)), *sources.scans]
+    start = _start_of(clouds)
+    return sources.field if start is not None and sources.field in start else None
+
+
+def _legend_for(sources: Sources) -> Legend:
+    """With the codes that the user chose, and those that the scans have given to names already."""
+    legend = Legend({code: name for name, code in sources.codes})
+    if len(legend.names) < len(sources.codes) or any(legend.code(name) != code for name, code in sources.codes):
+        raise InputError("--code gives each name one code of its own, as in --code hedge=23")
+    if (start := _start_of([path for path in sources.scans if formats.is_las(path)])) is not None:
+        legend.note_stored(start.class_names)
+    return legend
+
+
+def _start_of(paths: Sequence[Path]) -> Cloud | None:
+    """The first points of the first scan. If it cannot be read, that is reported when it is needed."""
+    with suppress(FileError, IndexError), closing(formats.chunks(paths[0], _PEEK_POINTS)) as chunks:
+        return next(chunks)
+    return None
 
 
 class Examples:
@@ -51,14 +86,17 @@ class Examples:
         self.sources = sources
         self._held_points = held_points
         self._method = recipe.build()
-        self._reader = ExampleReader(sources.field, self._method.extractor.attributes, held_points)
+        self._layer_paths = [path for path in sources.examples if layers.is_layer(path)]
+        self._scan_paths = [path for path in sources.examples if path not in self._layer_paths]
+        field = field_of_scans(sources)
+        self._reader = ExampleReader(field, self._method.extractor.attributes, held_points, _legend_for(sources))
         self._files = [file for file in self._gather() if file.n_points]
         with blaming(", ".join(map(str, sources.examples or [path for _, path in sources.cutouts]))):
             self._blanks = self._blank_codes()
             totals = self._count_classes()
             self.classes, self.counts = np.array(sorted(totals.items()), np.int64).reshape(-1, 2).T
             check_classes(self.classes)
-        self.names = {code: name for code, name in self._reader.legend.names.items() if code in totals}
+        self.names = {code: name for code, name in self._reader.legend.all_names.items() if code in totals}
 
     @property
     def paths(self) -> list[Path]:
@@ -90,14 +128,14 @@ class Examples:
         """The files that teach: examples, and the scans in which spots and cut-outs were found."""
         examples, without_labels = self._survey_examples()
         candidates = [file for file in examples if self._may_be_spots(file)]
-        if candidates or self.sources.cutouts:
+        if candidates or self.sources.cutouts or self._layer_paths:
             from fewpoint.pipeline import spots  # it loads much of SciPy
 
             own = [path for _, path in self.sources.cutouts]
-            paths = self.sources.scans or self.sources.examples
+            paths = self.sources.scans or self._scan_paths
             scans = [self._file(path) for path in paths if not any(files.is_same_file(path, each) for each in own)]
             examples = spots.place_spots(examples, candidates, scans, self._reader, self.sources.scans)
-            examples += self._place_cutouts(scans)
+            examples += self._place_cutouts(scans) + self._place_shapes(scans)
         holding = {file.path for file in examples if file.by_position}
         if without_labels and not holding:
             raise without_labels[0]
@@ -106,7 +144,7 @@ class Examples:
     def _survey_examples(self) -> tuple[list[ExampleFile], list[FileError]]:
         """A file with no labels is no fault yet: it may be the scan that a sheet of spots is from."""
         examples, without_labels = [], []
-        for path in self.sources.examples:
+        for path in self._scan_paths:
             try:
                 examples.append(self._reader.survey(self._file(path)))
             except FileError as error:
@@ -121,15 +159,13 @@ class Examples:
 
     def _has_class(self, file: ExampleFile) -> bool:
         blank = self.sources.policy.may_be_blank(file.tally.is_las)
-        return any(code >= 0 and code not in blank for code in file.tally.counts)
+        return bool(file.tally.classes(blank))
 
     def _may_be_spots(self, file: ExampleFile) -> bool:
         """Whether every point has a class, and all are in memory."""
         codes = file.tally.counts
         blank = self.sources.policy.may_be_blank(file.tally.is_las)
-        return (
-            bool(file.chunks) and len(codes) <= MAX_CLASSES and all(code >= 0 and code not in blank for code in codes)
-        )
+        return bool(file.chunks) and len(codes) <= MAX_CLASSES and file.tally.classes(blank) == codes
 
     def _place_cutouts(self, scans: Sequence[ExampleFile]) -> list[ExampleFile]:
         from fewpoint.pipeline import spots
@@ -139,13 +175,29 @@ class Examples:
         for name, path in self.sources.cutouts:
             if (code := self._reader.legend.code(name)) < 0:
                 raise FileError(path, f"{name!r} means no class")
-            cutouts.append(Cutout.read(path, code))
+            if not layers.is_layer(path):
+                cutouts.append(Cutout.read(path, code))
         holding = spots.find_holding(cutouts, scans, self._reader) if cutouts else []
         for cutout in cutouts:
             if not cutout.is_found:
                 cause = f"only {cutout.found.mean():.0%} of its points are in the scans"
                 raise FileError(cutout.path, f"{cause}: cut it from one of them, and save it without a shift")
         return holding
+
+    def _place_shapes(self, scans: Sequence[ExampleFile]) -> list[ExampleFile]:
+        named: list[tuple[str | None, Path]] = [(None, path) for path in self._layer_paths]
+        named += [(name, path) for name, path in self.sources.cutouts if layers.is_layer(path)]
+        read = [
+            (path, layer, name) for name, path in named for layer in layers.read_layers(path, self.sources.field, name)
+        ]
+        if not read:
+            return []
+        if self.recipe.up != "z":
+            raise FileError(named[0][1], "shapes are seen from above, so they need scans whose z points up")
+        from fewpoint.pipeline.footprints import Shapes, place_shapes
+
+        shapes = [Shapes.of(path, layer, self._reader.legend, name) for path, layer, name in read]
+        return place_shapes(shapes, scans, self._reader, self.sources.scan_crs)
 
     def _blank_codes(self) -> list[set[int]]:
         """For each file. Labels that were found by position are all classes."""
@@ -156,7 +208,7 @@ class Examples:
     def _count_classes(self) -> Counter[int]:
         totals: Counter[int] = Counter()
         for file, blank in zip(self._files, self._blanks, strict=True):
-            totals.update({code: n for code, n in file.tally.counts.items() if code >= 0 and code not in blank})
+            totals.update(file.tally.classes(blank))
         return totals
 
     def _example(

@@ -8,10 +8,11 @@ import numpy as np
 from fewpoint.cloud import LABELS, UNLABELLED, Cloud, spelling
 from fewpoint.io import formats
 from fewpoint.labels import policy
-from fewpoint.labels.classes import HIGH_NOISE, LOW_NOISE
-from fewpoint.labels.legend import Legend
+from fewpoint.labels.classes import ASPRS, HIGH_NOISE, LOW_NOISE, standard_code
+from fewpoint.labels.legend import Legend, is_same_name
 
 CONFIDENCE = "confidence"
+HEIGHT = "HeightAboveGround"  # as PDAL names it
 
 _FIRST_FORMAT_WITH_HIGH_NOISE = 6
 
@@ -36,13 +37,28 @@ class Destination(NamedTuple):
         if result.noise is not None and result.noise.any():
             before = stored[result.points]
             no_class = np.where(policy.has_class(before, blank), UNLABELLED, before)
-            codes = np.where(result.noise, self._noise_codes(cloud, result.noise) if self._is_las else no_class, codes)
+            codes = np.where(result.noise, self._noise_codes(cloud, result.noise) if self.is_las else no_class, codes)
         labels = stored.copy()
         labels[result.points] = codes
-        return cloud.with_field(self.field, self._as_stored(cloud, labels, result.points))
+        return self.with_names(cloud.with_field(self.field, self._as_stored(cloud, labels, result.points)))
+
+    def with_names(self, cloud: Cloud) -> Cloud:
+        """With the classes' names, for LAS. A file that implies or has them all already is left as it is."""
+        own = cloud.class_names
+        news = {
+            code: name
+            for code, name in self.legend.names.items()
+            if not is_same_name(own.get(code, ASPRS.get(code, "")), name)
+            and not (code in own and standard_code(name) == code)
+        }
+        if not news or not self.is_las:
+            return cloud
+        named = cloud.select(slice(None))
+        named.class_names = {**self.legend.names, **own, **news}
+        return named
 
     @property
-    def _is_las(self) -> bool:
+    def is_las(self) -> bool:
         """Whether the labels become a LAS file's classification, which has classes for noise."""
         return formats.is_las(self.output) and spelling(self.field) == LABELS
 

@@ -24,12 +24,15 @@ from fewpoint.spatial.roofs import LowestSurface
 from fewpoint.spatial.scan import Excerpt
 
 LABEL = "fewpoint label"  # the field that carries the labels to learn from. A chunk that has none may lack it.
+XYZ = "fewpoint xyz"
+ROLE = "fewpoint role"  # for a job that measures heights: the sum of those of these that hold for a point
+MAY_CHANGE, WAS_GROUND = 1, 2
 
 CHUNK, FIRST, COUNT = 2, 3, 4  # the columns of a run, after its square's x and y
 
 _CHUNKS_AHEAD = 2
 _RUNS_FILE, _SURFACE_FILE = "runs.npy", "surface"
-_XYZ, _RANKS = "fewpoint xyz", "fewpoint ranks"
+_RANKS = "fewpoint ranks"
 _SINGLE_PRECISION = fields_of(*USUAL)
 _STRAY_PERCENT = 0.5
 
@@ -103,14 +106,30 @@ def squares_of(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def gather(parts: Sequence[Part], core: Box, white: int) -> Excerpt:
     """A tile from some runs of each scan, in their order. Fields are corrected, and colour runs to `white`."""
     runs = np.concatenate([part.runs for part in parts])
-    scan_of_run = [part.scan for part in parts for _ in part.runs]
-    starts = np.cumsum(runs[:, COUNT]) - runs[:, COUNT]
     cloud = Cloud(np.empty((runs[:, COUNT].sum(), 3)))
     for name in fields_of(*parts[0].scan.conditions.attributes):
         cloud.fields[name] = np.empty(len(cloud), np.float32 if name in _SINGLE_PRECISION else np.float64)
-    columns = {_XYZ: cloud.xyz, **cloud.fields}
+    columns = {XYZ: cloud.xyz, **cloud.fields}
     if labelled := any(part.scan.has_labels for part in parts):
         columns[LABEL] = np.full(len(cloud), UNLABELLED, np.int64)
+    _read_into(columns, parts, white)
+    in_core = np.repeat(core.holds(runs), runs[:, COUNT])
+    return Excerpt(cloud, core, in_core, np.where(in_core, columns[LABEL], UNLABELLED) if labelled else None)
+
+
+def gather_core(parts: Sequence[Part], core: Box, name: str) -> np.ndarray:
+    """XYZ or ROLE, for the points of a tile's core."""
+    parts = [part._replace(runs=part.runs[core.holds(part.runs)]) for part in parts]
+    n_points = sum(int(part.runs[:, COUNT].sum()) for part in parts)
+    column = np.empty((n_points, 3)) if name == XYZ else np.empty(n_points, np.uint8)
+    _read_into({name: column}, parts, white=1)
+    return column
+
+
+def _read_into(columns: dict[str, np.ndarray], parts: Sequence[Part], white: int) -> None:
+    runs = np.concatenate([part.runs for part in parts])
+    scan_of_run = [part.scan for part in parts for _ in part.runs]
+    starts = np.cumsum(runs[:, COUNT]) - runs[:, COUNT]
 
     def read_chunk(numbers: list[int]) -> None:
         scan = scan_of_run[numbers[0]]
@@ -125,8 +144,6 @@ def gather(parts: Sequence[Part], core: Box, white: int) -> Excerpt:
 
     by_chunk = groupby(range(len(runs)), lambda number: (scan_of_run[number].folder, runs[number, CHUNK]))
     parallel.each(read_chunk, [list(numbers) for _, numbers in by_chunk])
-    in_core = np.repeat(core.holds(runs), runs[:, COUNT])
-    return Excerpt(cloud, core, in_core, np.where(in_core, columns[LABEL], UNLABELLED) if labelled else None)
 
 
 class ExampleOnDisk:
@@ -173,7 +190,7 @@ def _spill_chunk(folder: Path, number: int, cloud: Cloud, lattice: Lattice) -> _
     ranks = np.empty(len(cloud), np.uint32)
     ranks[order] = np.arange(len(cloud), dtype=np.uint32)
     columns = {name: values[order] for name, values in cloud.fields.items()}
-    columns |= {_XYZ: cloud.xyz.take(order, axis=0), _RANKS: ranks}
+    columns |= {XYZ: cloud.xyz.take(order, axis=0), _RANKS: ranks}
     files.write_bytes(_chunk_file(folder, number), safetensors.numpy.save(columns), overwrite=True)
 
     firsts = np.cumsum(squares.counts) - squares.counts
@@ -181,7 +198,9 @@ def _spill_chunk(folder: Path, number: int, cloud: Cloud, lattice: Lattice) -> _
     x, y, _ = cloud.xyz.T
     inner = np.percentile(cloud.xyz[:: len(x) // 5000 + 1, :2], [_STRAY_PERCENT, 100 - _STRAY_PERCENT], axis=0)
     footprint = Footprint([x.min(), y.min(), x.max(), y.max()], inner.ravel().tolist())
-    return _SpilledChunk(runs, footprint, Overview.of(cloud, lattice))
+    bare = Cloud(cloud.xyz)
+    bare.update({name: values for name, values in cloud.fields.items() if name not in (LABEL, ROLE)})
+    return _SpilledChunk(runs, footprint, Overview.of(bare, lattice))
 
 
 def _box_around(boxes: Sequence[list[float]]) -> list[float]:

@@ -38,3 +38,8 @@ def working_positions(
     if example_units is None and coordinates.is_stated(crs_info):
         example_units = (1.0, 1.0)  # a stated unit means nothing unless that of the examples is known
     return coordinates.working_positions(xyz, crs_info, example_units, meridian)
+
+
+def vertical_scale(crs_info: coordinates.CrsInfo | None, example_units: coordinates.Units | None) -> float:
+    """The working height of one unit of a scan's own heights."""
+    return float(working_positions(np.array([[2.0, 3.0, 1.0]]), crs_info, "z", example_units)[0, 2])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fewpoint.cloud import Cloud
 from fewpoint.io.files import PathLike
-from fewpoint.io.formats.finding import find_scans
+from fewpoint.io.formats.finding import find_scans, matches
 from fewpoint.io.formats.kinds import READABLE, WRITABLE, is_las, is_text, kind_of
 from fewpoint.io.formats.streams import CHUNK_POINTS, chunks, rehearse, write_chunks
 
@@ -17,6 +17,7 @@ __all__ = [
     "is_las",
     "is_text",
     "kind_of",
+    "matches",
     "read",
     "rehearse",
     "write",

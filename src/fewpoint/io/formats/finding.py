@@ -27,13 +27,21 @@ def find_scans(arguments: Iterable[Path], labelled: bool = False) -> list[Path]:
             if argument.is_dir():
                 paths = _scans_among(argument.iterdir(), argument, labelled)
             elif is_pattern:
-                matches = glob.glob(str(argument), recursive=True)  # noqa: PTH207
-                paths = _scans_among(map(Path, matches), argument, labelled)
+                paths = _scans_among(_glob(argument), argument, labelled)
             else:
                 paths = [argument]
         for path in paths:
             found.setdefault(_resolved(path), path)
     return list(found.values())
+
+
+def matches(argument: Path) -> list[Path]:
+    """The files of any kind that a pattern matches. Any other name stands for itself."""
+    return [argument] if argument.exists() else sorted(_glob(argument)) or [argument]
+
+
+def _glob(pattern: Path) -> list[Path]:
+    return [Path(name) for name in glob.glob(str(pattern), recursive=True)]  # noqa: PTH207
 
 
 def _resolved(path: Path) -> Path:

@@ -21,7 +21,6 @@ _COLOUR_FORMAT = 7
 _INFRARED_FORMAT = 8
 _FULL = 65535  # of colour and intensity
 _USUAL_INTENSITY_RANGES = [(0, 1), (0, 255), (-2048, 2047), (0, _FULL)]  # the third is that of Leica's PTS
-_DEGREES_A_STEP = 0.006  # of the scan angle
 _LARGEST_ANGLE = 180
 _LARGEST_EXACT_FLOAT = 2**53
 
@@ -175,7 +174,7 @@ class Conversion:
         if column == "intensity" and not summary.fits(dimension):
             return _intensity_stretch(summary)
         if column == "scan_angle" and self._has_angle_in_degrees():
-            return Stretch(0, 1 / _DEGREES_A_STEP, reversible=summary.finite and summary.whole)
+            return Stretch(0, 1 / dimensions.DEGREES_A_STEP, reversible=summary.finite and summary.whole)
         return None
 
     def _has_angle_in_degrees(self) -> bool:

@@ -1,12 +1,13 @@
 """A LAS file's coordinate reference system, from its WKT or its GeoTIFF keys."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fewpoint.errors import warn
+from fewpoint.errors import InputError, warn
 from fewpoint.io.coordinates import UNIT_DIGITS, CrsInfo
 from fewpoint.io.formats.las.envelope import Envelope
 from fewpoint.io.formats.las.header import LAST_LEGACY_FORMAT
@@ -19,6 +20,7 @@ _WKT = (b"LASF_Projection", 2112)
 _LIBLAS_WKT = (b"liblas", 2112)
 _GEO_KEYS = (b"LASF_Projection", 34735)
 _GEO_DOUBLES = (b"LASF_Projection", 34736)
+_GEO_TEXT = (b"LASF_Projection", 34737)
 
 # The GeoTIFF keys, and the values that matter here.
 _MODEL_TYPE = 1024
@@ -53,6 +55,17 @@ def as_vlrs(crs_info: CrsInfo | None) -> list[Vlr]:
     if crs_info.name.startswith(_USER_DEFINED_NAME):
         warn("the CRS is made of user-defined GeoTIFF keys, which a new LAS file cannot hold, so it is left out")
     return []
+
+
+def with_wkt_only(envelope: Envelope, crs_info: CrsInfo | None) -> Envelope:
+    """For the point formats of LAS 1.4, which allow no GeoTIFF keys."""
+    if crs_info is None:
+        return envelope
+    if crs_info.to_wkt() is None:
+        raise InputError("its CRS is made of user-defined GeoTIFF keys, which the formats of LAS 1.4 cannot hold")
+    for key in (_WKT, _LIBLAS_WKT, _GEO_KEYS, _GEO_DOUBLES, _GEO_TEXT):
+        envelope = envelope.without(key)
+    return replace(envelope, vlrs=[*as_vlrs(crs_info), *envelope.vlrs])
 
 
 @lru_cache(64)

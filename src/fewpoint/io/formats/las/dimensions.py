@@ -6,6 +6,9 @@ from typing import NamedTuple
 import laspy
 import numpy as np
 
+DEGREES_A_STEP = 0.006  # of the scan angle, in the formats of LAS 1.4
+WIDE_FORMATS = range(6, 11)  # whose classes run to 255
+
 
 class BitField(NamedTuple):
     byte: str  # the record's column that holds it
@@ -33,3 +36,9 @@ def bit_fields(format_id: int) -> dict[str, BitField]:
 def standard(format_id: int) -> dict[str, laspy.DimensionInfo]:
     """All but X, Y and Z."""
     return {dimension.name: dimension for dimension in laspy.PointFormat(format_id).dimensions[3:]}
+
+
+def upgrades(format_id: int) -> list[int]:
+    """The formats of LAS 1.4 that hold all that this one does, the smallest first."""
+    needed = standard(format_id).keys() - {"scan_angle_rank"}
+    return [wide for wide in WIDE_FORMATS if needed <= standard(wide).keys()]

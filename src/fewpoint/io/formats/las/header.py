@@ -22,6 +22,7 @@ class HeaderField(NamedTuple):
         struct.pack_into(self.layout, head, self.offset, *values)
 
 
+GLOBAL_ENCODING = HeaderField(6, "<H")
 VERSION = HeaderField(24, "<BB")
 CREATION_DATE = HeaderField(90, "<HH")
 HEADER_SIZE = HeaderField(94, "<H")
@@ -42,8 +43,8 @@ COMPRESSED = 0x80  # in the point format's byte
 FORMAT_BITS = 0x3F  # early versions of LASzip marked compression with 0x40
 LAST_LEGACY_FORMAT = 5
 
-_SIZE_BY_MINOR_VERSION = {0: 227, 1: 227, 2: 227, 3: 235, 4: 375, 5: 393}
-_SMALLEST_SIZE = _SIZE_BY_MINOR_VERSION[0]
+SIZE_BY_MINOR_VERSION = {0: 227, 1: 227, 2: 227, 3: 235, 4: 375, 5: 393}
+_SMALLEST_SIZE = SIZE_BY_MINOR_VERSION[0]
 _LAST_FORMAT = 10
 _LARGEST_SCALE_OR_OFFSET = 1e30
 
@@ -119,14 +120,14 @@ def interpret(head: bytes | bytearray) -> laspy.LasHeader:
 
 def _correct_version(head: bytearray, notes: list[str]) -> None:
     major, minor = VERSION.get(head)
-    known = major == 1 and minor in _SIZE_BY_MINOR_VERSION
-    if known and len(head) >= _SIZE_BY_MINOR_VERSION[minor]:
+    known = major == 1 and minor in SIZE_BY_MINOR_VERSION
+    if known and len(head) >= SIZE_BY_MINOR_VERSION[minor]:
         return
     if known and minor == 3:
         notes.append("the header lacks the last field of LAS 1.3, which is taken to be 0")
-        head[_SMALLEST_SIZE:] = bytes(_SIZE_BY_MINOR_VERSION[3] - _SMALLEST_SIZE)
+        head[_SMALLEST_SIZE:] = bytes(SIZE_BY_MINOR_VERSION[3] - _SMALLEST_SIZE)
         return
-    fitting = max(version for version, size in _SIZE_BY_MINOR_VERSION.items() if size <= len(head))
+    fitting = max(version for version, size in SIZE_BY_MINOR_VERSION.items() if size <= len(head))
     notes.append(f"the header says LAS {major}.{minor}, but has the size of LAS 1.{fitting} and is read as that")
     VERSION.set(head, 1, fitting)
 

@@ -12,6 +12,7 @@ from fewpoint.io.formats.las.envelope import Envelope
 from fewpoint.io.formats.las.extra_bytes import Attribute
 
 _STEP_RANGE = np.iinfo(np.int32)
+_GREATEST_CLASS = 255
 
 
 class Packer:
@@ -112,7 +113,11 @@ class Packer:
             problem = "NaN" if np.isnan(values).any() else "fractions"
         else:
             return
-        raise InputError(f"{name} in LAS point format {self._format_id} holds {least} to {greatest}, so not {problem}")
+        cause = f"{name} in LAS point format {self._format_id} holds {least} to {greatest}, so not {problem}"
+        if name == LABELS and greatest < values.max() <= _GREATEST_CLASS:
+            wider = dimensions.upgrades(self._format_id)[0]
+            cause += f": give it a lower code (--code NAME=CODE), or upgrade the file (segment --point-format {wider})"
+        raise InputError(cause)
 
 
 def _check_numbers(name: str, values: np.ndarray, shape: tuple[int, ...]) -> None:

@@ -9,7 +9,7 @@ from fewpoint._utils import parallel
 from fewpoint.cloud import Cloud
 from fewpoint.errors import blaming, warn
 from fewpoint.io import coordinates
-from fewpoint.io.formats.las import crs, dimensions
+from fewpoint.io.formats.las import crs, dimensions, lookup
 from fewpoint.io.formats.las.envelope import Envelope, LasFile, LasSource, open_las
 
 
@@ -32,15 +32,21 @@ def of_records(path: Path, records: Iterable[np.ndarray]) -> Iterator[Cloud]:
     return _as_clouds(file, (data.view(dtype) for data in records))
 
 
+def as_cloud(source: LasSource, crs_info: coordinates.CrsInfo | None) -> Cloud:
+    cloud = _unpack(source.envelope, source.points)
+    cloud.crs_info = crs_info
+    cloud.class_names = lookup.read_names(source.envelope)
+    cloud.source = source
+    return cloud
+
+
 def _as_clouds(file: LasFile, batches: Iterable[np.ndarray]) -> Iterator[Cloud]:
     crs_info = crs.read_crs_info(file.envelope)
     first_index = 0
     for points in batches:
-        cloud = _unpack(file.envelope, points)
+        cloud = as_cloud(LasSource(file, points, first_index), crs_info)
         if first_index == 0:
-            crs_info = coordinates.at_true_scale(crs_info, cloud.xyz, file.envelope.header.maxs)
-        cloud.crs_info = crs_info
-        cloud.source = LasSource(file, points, first_index)
+            crs_info = cloud.crs_info = coordinates.at_true_scale(crs_info, cloud.xyz, file.envelope.header.maxs)
         first_index += len(points)
         yield cloud
 

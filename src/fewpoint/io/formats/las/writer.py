@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from fewpoint.cloud import Cloud
 from fewpoint.errors import InputError, warn
-from fewpoint.io.formats.las import columns, copc
+from fewpoint.io.formats.las import columns, copc, lookup
 from fewpoint.io.formats.las.chunking import ChannelCheck
 from fewpoint.io.formats.las.conversion import Conversion
 from fewpoint.io.formats.las.envelope import LasFile, LasSource
@@ -82,7 +82,8 @@ def _convert(stream: BinaryIO, first: Cloud, remaining: Iterator[Cloud], path: P
     with Spool(path.parent) as spool:
         for cloud in chain([first], remaining):
             spool.add(conversion.summarise(cloud))
-        packer = Packer(*conversion.plan())
+        envelope, fields = conversion.plan()
+        packer = Packer(lookup.with_names(envelope, first.class_names), fields)
         output = Output(stream, packer.envelope, _is_laz(path))
         for cloud in spool.clouds():
             output.write(packer.pack(conversion.convert(cloud)))
@@ -90,7 +91,8 @@ def _convert(stream: BinaryIO, first: Cloud, remaining: Iterator[Cloud], path: P
 
 
 def _packer_for(cloud: Cloud) -> Packer:
-    return Packer(*columns.plan_rewrite(cloud.source.envelope, _flattened(cloud)))
+    envelope = lookup.with_names(cloud.source.envelope, cloud.class_names)
+    return Packer(*columns.plan_rewrite(envelope, _flattened(cloud)))
 
 
 def _flattened(cloud: Cloud) -> Cloud:

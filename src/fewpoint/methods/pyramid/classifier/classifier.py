@@ -1,5 +1,6 @@
 """The `Classifier` of the default method: sample the examples, fit an ensemble, score a batch and smooth it."""
 
+import copy
 import dataclasses
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -48,6 +49,18 @@ class PyramidClassifier:
         if self.earlier_anchors is not None:
             self.sample = self.sample._replace(anchors=self._anchors_that_hold(self.earlier_anchors))
         self._ensembles = {self.own_context: self._fit_ensemble(self.own_context)}
+
+    def with_merged_classes(self, new_class: np.ndarray) -> "PyramidClassifier":
+        """The classifier that its sample gives when each class is renumbered, and some become one."""
+        labelled, patches, unlabelled, anchors = self.sample
+        order = np.argsort(new_class[labelled.classes], kind="stable")
+        n_parts = np.bincount(new_class)[new_class]  # a merged class must not outweigh the others
+        labelled = labelled._replace(weights=(labelled.weights / n_parts[labelled.classes]).astype(np.float32))
+        labelled, anchors = (each._replace(classes=new_class[each.classes]) for each in (labelled, anchors))
+        merged = copy.copy(self)
+        merged.sample = Sample(labelled.select(order), patches[order], unlabelled, anchors)
+        merged._ensembles, merged._familiarities = {}, {}
+        return merged
 
     def anchors(self) -> Cells:
         """The unlabelled cells that this fit is sure of, with their features as the extractor made them."""

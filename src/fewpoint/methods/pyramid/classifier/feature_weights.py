@@ -28,6 +28,7 @@ _OF_NAMED_FIELD = 20  # the user named it, so it matters
 _FOR_OBJECTS = {
     **{"normal_z": 6, "verticality": 2, "height": 4, "high3": 6, "level5": 0.4, "level4": 0.6},
     **{"light": 0.5, "redness": 0.15, "yellowness": 0.15, "scatter": 0.5, "spacing": 0.3, "span": 0.25},
+    **{"thickness": 0.4, "texture": 0.4},
 }
 
 # A few dabs show too little of a class's variance, so this is added: a floor, and a part that more dabs shrink.

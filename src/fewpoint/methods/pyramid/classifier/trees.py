@@ -77,11 +77,19 @@ class Trees(NamedTuple):
     def blend_into(self, scores: np.ndarray, tables: Sequence[Table], scaling: Scaling, blend: Blend) -> None:
         """Mix the trees' votes into cells x classes scores, where those are in doubt."""
         values, rows_of_cells = zip(*tables, strict=True)
-        mixing: tuple[Any, ...] = *self, blend.bias, np.float32(blend.share), np.float32(blend.sure_lead)
+        shared = (
+            values,
+            rows_of_cells,
+            *scaling,
+            *self,
+            blend.bias,
+            np.float32(blend.share),
+            np.float32(blend.sure_lead),
+        )
 
         def blend_span(span: slice) -> None:
-            scratch = aligned(len(scaling.mean)), self.roots.copy()
-            _blend(values, rows_of_cells, span.start, span.stop, *scaling, *mixing, *scratch, scores)
+            arguments: tuple[Any, ...] = (*shared, aligned(len(scaling.mean)), self.roots.copy(), scores)
+            _blend(span.start, span.stop, *arguments)
 
         parallel.each(blend_span, parallel.spans(len(scores), _CELLS_A_JOB))
 
@@ -182,10 +190,10 @@ def _part(cells: np.ndarray, values: np.ndarray, threshold: float) -> int:
 
 @kernel
 def _blend(
-    tables: tuple[np.ndarray, ...],
-    rows_of_cells: tuple[np.ndarray, ...],
     first: int,
     last: int,
+    tables: tuple[np.ndarray, ...],
+    rows_of_cells: tuple[np.ndarray, ...],
     mean: np.ndarray,
     gain: np.ndarray,
     roots: np.ndarray,
