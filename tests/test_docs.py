@@ -10,12 +10,17 @@ import json
 import math
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
+
+import fewpoint
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted(page.name for page in ROOT.glob("docs/*.md") if re.search("```(sh|python)", page.read_text()))
@@ -57,7 +62,7 @@ def test_examples(page, cli, blocks_folder, tmp_path):
         cli("demo")
     blocks = [*re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL), ("the end", "")]
     for (language, code), (next_language, expected) in pairwise(blocks):
-        if language == "text":
+        if language in ("text", "shell"):  # the latter is another program's, and has its own test
             continue
         if language == "python":
             line = sys.executable, "-c", code
@@ -74,6 +79,20 @@ def test_docstrings(module, blocks_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     failed, attempted = doctest.testmod(importlib.import_module(module))
     assert (failed, attempted > 0) == (0, True)
+
+
+def test_pdal_makes_a_terrain_model_of_a_result(cli, tmp_path):
+    if not shutil.which("pdal"):
+        pytest.skip("needs PDAL")
+    cli("demo")
+    (tmp_path / "fewpoint-demo").rename(tmp_path / "delivered")
+    (tmp_path / "delivered/labelled.laz").rename(tmp_path / "delivered/west.laz")
+    (code,) = re.findall(r"```shell\n(.*?)```", (ROOT / "docs/delivering.md").read_text(), re.DOTALL)
+    subprocess.run(shlex.split(code.replace("\\\n", "")), cwd=tmp_path, check=True)
+    truth = fewpoint.read(tmp_path / "delivered/truth.laz")
+    ground, heights = truth.xyz[truth.labels == 2, 2], np.asarray(Image.open(tmp_path / "terrain.tif"))
+    assert (heights > -9999).mean() > 0.8
+    assert ground.min() - 0.3 < heights[heights > -9999].min() < heights.max() < ground.max() + 0.5
 
 
 def test_the_readmes_python(cli, tmp_path):

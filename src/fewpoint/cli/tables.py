@@ -16,7 +16,8 @@ def say_classes(classes: list[dict[str, Any]]) -> None:
 def class_rows(classes: list[dict[str, Any]]) -> Rows:
     titles = {"points": "labelled points", "patches": "patches", "iou_range": "estimated IoU %"}
     keys = [key for key in titles if key in classes[0]]
-    rows = [[_title(each), *(_cell(each[key]) for key in keys)] for each in classes]
+    names = ["3 to 5 vegetation" if each.get("parted_by_height") else _title(each) for each in classes]
+    rows = [[name, *(_cell(each[key]) for key in keys)] for name, each in zip(names, classes, strict=True)]
     return [["class", *(titles[key] for key in keys)], *rows]
 
 
@@ -30,6 +31,7 @@ def share_rows(reports: list[dict[str, Any]], classes: list[dict[str, Any]]) -> 
     from fewpoint.labels.classes import ASPRS
 
     # Vegetation that is parted by height has classes that the model lacks.
+    classes = [each for each in classes if not each.get("parted_by_height")]
     parts = {code for report in reports for code in report["shares"]} - {each["code"] for each in classes}
     classes = sorted(
         [*classes, *({"code": code, "name": ASPRS[code]} for code in parts)], key=lambda each: each["code"]

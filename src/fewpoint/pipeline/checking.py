@@ -36,7 +36,9 @@ class Inspector:
     def inspect(self, path: Path, output: Path, is_example: bool) -> ScanFile:
         """Read only as far as the first point that may change, and rehearse writing it."""
         stamp = stamp_of(path)
-        destination = Destination(path, output, self.options.field, Legend(self.names, self.classes))
+        destination = Destination(
+            path, output, self.options.field, Legend(self.options.names_to_write(self.names), self.classes)
+        )
         start, has_work = self._start_of(path, destination.legend)
         if not has_work and self.options.from_classes is None and not self.options.height:
             advice = "--from names those that may change, and --relabel replaces all"

@@ -11,7 +11,7 @@ from fewpoint.cloud import LABELS, Cloud
 from fewpoint.errors import InputError
 from fewpoint.io.formats.las.dimensions import WIDE_FORMATS
 from fewpoint.labels import policy
-from fewpoint.labels.classes import GROUND, NOISE, VEGETATION
+from fewpoint.labels.classes import ASPRS, GROUND, NOISE, VEGETATION
 from fewpoint.labels.legend import Legend
 from fewpoint.labels.policy import LabelPolicy
 from fewpoint.model.prediction import Detail
@@ -61,9 +61,8 @@ class Options:
 
     @property
     def detail(self) -> Detail:
-        if self.confidence or self.min_confidence:
-            return Detail.CONFIDENCE
-        return Detail.ROUGH_CONFIDENCE if self.draws_plan else Detail.ROUGH_FAMILIARITY
+        needs_confidence = self.confidence or self.min_confidence or self.draws_plan
+        return Detail.CONFIDENCE if needs_confidence else Detail.ROUGH_FAMILIARITY
 
     def for_model(self, classes: Sequence[int], names: Mapping[int, str]) -> "Options":
         """With codes in place of names. Options that need a class which the model lacks are refused."""
@@ -84,6 +83,10 @@ class Options:
     def codes_to_give(self, classes: Sequence[int]) -> list[int]:
         """Those that a model with these classes may give, besides noise."""
         return [code for code in self._possible_codes(classes) if self.to_classes is None or code in self.to_classes]
+
+    def names_to_write(self, names: Mapping[int, str]) -> dict[int, str]:
+        """Vegetation that is parted by height has the standard names, whatever it was learned as."""
+        return {**names, **{code: ASPRS[code] for code in (VEGETATION if self.vegetation_heights else ())}}
 
     def may_change(self, cloud: Cloud, stored: np.ndarray, classes: Sequence[int]) -> np.ndarray:
         """Which points may get another class, if they are usable."""

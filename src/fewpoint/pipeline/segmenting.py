@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fewpoint.errors import FewpointError, FileError, blaming, warn
 from fewpoint.io import files, formats
-from fewpoint.labels.classes import names_to_show
+from fewpoint.labels.classes import VEGETATION, names_to_show
 from fewpoint.labels.policy import LabelPolicy
 from fewpoint.methods.pyramid.classifier.trust import estimate_trust
 from fewpoint.methods.registry import Recipe
@@ -66,6 +66,9 @@ def segment_files(
         else:
             model, model_file = _learn(model_or_request, survey)
         classes = describe_classes(model, any(map(formats.is_las, outputs)))
+        for each in classes if options.vegetation_heights else ():
+            if each["code"] in VEGETATION:
+                each["parted_by_height"] = True
         announce(classes)
         reports = survey.label(model_file, model.recipe.device, scheduler, tile_points)
         outcome = Outcome(model, classes, reports, survey.failed, survey.outputs_in_one_place)
@@ -113,7 +116,7 @@ def _write_report(path: Path, survey: Survey, outcome: Outcome, overwrite: bool)
     scans = {n: report | {"in_degrees": in_degrees[n]} for n, report in zip(in_degrees, outcome.reports, strict=True)}
     codes = {code for report in outcome.reports for code in report["result"]}
     stored_names = {code: name for report in outcome.reports for code, name in report["names"].items()}
-    names = names_to_show(codes, stored_names | outcome.model.class_names, any(map(formats.is_las, survey.outputs)))
+    names = names_to_show(codes, stored_names, any(map(formats.is_las, survey.outputs)))
     files.write_bytes(path, page.render(plan, scans, names, outcome.summary).encode(errors="replace"), overwrite)
 
 

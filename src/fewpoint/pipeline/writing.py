@@ -60,7 +60,7 @@ class _ScanWriter:
         self.options = job.options
         self.job = write_job
         self.path = Path(write_job.scan.path)
-        legend = Legend(self.model.class_names, self.classes)
+        legend = Legend(job.options.names_to_write(self.model.class_names), self.classes)
         self.destination = Destination(self.path, Path(write_job.scan.output), job.options.field, legend)
         self.runs = write_job.stored.runs()
         self.sketch = write_job.frame and Sketch(write_job.frame)

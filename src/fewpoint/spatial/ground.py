@@ -19,7 +19,7 @@ from fewpoint.spatial.lattice import Lattice
 FINE, COARSE = 128, 8
 _PASSES = 2  # of each grid
 _DAMPING = 0.02  # the weight of "no change" at a node, so that one that a sample hardly touches stays put
-_LEVELLING = 1e-3  # keeps the plane level across ground that lies on a line
+_LEVELLING = 1e-4  # keeps the plane level across ground that lies on a line
 _AXIS = 2**31
 
 

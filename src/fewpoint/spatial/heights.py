@@ -49,6 +49,9 @@ def height_above_ground(cloud: Cloud | ArrayLike, mask: ArrayLike, *, up: str = 
     heights = np.full(len(cloud), np.nan, np.float32)
     with parallel.threads():
         lattice = grid_of(working.xyz).lattice
+        width = max(np.ptp(working.xyz[:, 0]), np.ptp(working.xyz[:, 1]))
+        if 0 < width < lattice.step:  # a small cloud needs finer grids than its spacing suggests
+            lattice = lattice._replace(step=width)
         fine = ground_samples(lattice, ground, FINE)
         surface = Surface.coarse(lattice, ground_samples(lattice, fine, COARSE)).refined(fine)
         heights[placed] = surface.heights_of(working.xyz) / vertical_scale(cloud.crs_info, units)

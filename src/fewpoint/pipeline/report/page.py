@@ -41,12 +41,12 @@ def render(plan: Plan, scans: Mapping[int, ScanReport], names: Mapping[int, str]
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}: fewpoint report</title>',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         f'<meta name="viewport" content="width=device-width"><style>{style}</style>',
-        f"<h1>{title}</h1><p>Classes given by fewpoint's method {escape(summary['method'])}.</p>",
+        f"<h1>{title}</h1><p>Labelled by fewpoint, with the method {escape(summary['method'])}.</p>",
         _figures(list(scans.values())),
         *(f'<p class="warning">Not labelled: {escape(error)}</p>' for error in summary["failed"]),
         _plans(plan, colours, swatches, places),
-        f'<div class="pair"><div>{_places(places, scans, swatches)}</div>',
-        f"<div>{_files_to_check(list(scans.values()))}{_classes(totals, swatches, summary['classes'])}</div></div>",
+        _places(places, scans, swatches),
+        _div("pair", [_classes(totals, swatches, summary["classes"]), _files_to_check(list(scans.values()))]),
         _files(list(scans.values()), totals, swatches),
     ]
     return "\n".join(parts)
@@ -126,16 +126,16 @@ def _files_to_check(scans: Sequence[ScanReport]) -> str:
     worst = sorted(scans, key=lambda report: (report["suits"] is not False, -report["doubtful"]))[:_FILES_TO_CHECK]
     unsuited = ' <span class="warning">the model does not suit it</span>'
     rows = [[_name(each) + (unsuited if each["suits"] is False else ""), *_doubts(each)] for each in worst]
-    return "<h2>Files to check</h2>" + _table(["file", "noise %", "unfamiliar %", "in doubt %"], rows)
+    return _div("", ["<h2>Files to check</h2>", _table(["file", "noise %", "unfamiliar %", "in doubt %"], rows)])
 
 
 def _classes(totals: Counter[int], swatches: Mapping[int, str], learned: Sequence[Mapping[str, Any]]) -> str:
-    ranges = {each["code"]: each.get("iou_range") for each in learned}
+    ranges = {each["code"]: each.get("iou_range") for each in learned if not each.get("parted_by_height")}
     rows = [
         [swatch, f"{totals[code]:,}", f"{100 * totals[code] / totals.total():.1f}", _range(ranges.get(code))]
         for code, swatch in swatches.items()
     ]
-    return "<h2>Classes</h2>" + _table(["class", "points", "share %", "estimated IoU %"], rows)
+    return _div("", ["<h2>Classes</h2>", _table(["class", "points", "share %", "estimated IoU %"], rows)])
 
 
 def _files(scans: Sequence[ScanReport], totals: Counter[int], swatches: Mapping[int, str]) -> str:

@@ -75,10 +75,11 @@ class LasSource:
     file: LasFile
     points: np.ndarray  # the records as they were read
     first_index: int | None  # of these points in the file, if they are an unbroken run of it
+    upgraded: Envelope | None = None  # in place of the file's, if the records were put in another point format
 
     @property
     def envelope(self) -> Envelope:
-        return self.file.envelope
+        return self.upgraded or self.file.envelope
 
     @property
     def position_limits(self) -> np.ndarray:
@@ -91,7 +92,7 @@ class LasSource:
         if isinstance(points, slice) and self.first_index is not None:
             start, _, step = points.indices(len(self.points))
             first_index = self.first_index + start if step == 1 else None
-        return LasSource(self.file, self.points[points], first_index)
+        return LasSource(self.file, self.points[points], first_index, self.upgraded)
 
 
 def open_las(path: Path) -> LasFile:

@@ -26,7 +26,7 @@ def upgraded(cloud: Cloud, format_id: int) -> Cloud:
     envelope = _upgraded_envelope(cloud, format_id)
     points = _upgraded_records(cloud, np.zeros(len(cloud), envelope.header.point_format.dtype()), format_id)
     # With no place in the file, the points are counted afresh for the new header.
-    return reader.as_cloud(LasSource(replace(source.file, envelope=envelope), points, None), cloud.crs_info)
+    return reader.as_cloud(LasSource(source.file, points, None, envelope), cloud.crs_info)
 
 
 def _upgraded_envelope(cloud: Cloud, format_id: int) -> Envelope:
