@@ -105,14 +105,21 @@ def trust(sites):
     correct = load_shared("sites/correct.py")
     rows = []
 
-    def note(site, case, model, real):
-        signs = read_signs(model._model.method.classifier)
-        rows.extend(zip(repeat(site.name), repeat(case), model.trust().values(), signs, real))
+    def note(name, case, model, real):
+        signs, _ = read_signs(model._model.method.classifier)
+        rows.extend(zip(repeat(name), repeat(case), model.trust().values(), signs, real))
 
+    for seed, count, draw in product(range(2), (5, 20), DRAWS):  # so that easy scenes are known too
+        cloud, truth = demo.scene(seed, length=50)
+        cloud = fewpoint.Cloud(cloud.xyz) if seed else cloud
+        model = Segmenter().fit(cloud, demo.dabs(cloud.xyz, truth, count, draw))
+        given = model.predict(cloud)
+        real = [100 * ((given == c) & (truth == c)).sum() / ((given == c) | (truth == c)).sum() for c in model.classes_]
+        note("demo", "the demo's street", model, real)
     for site in sites:
         model = Segmenter()
         for count, draw in product((5, 20), DRAWS):
-            note(site, f"{count} dabs", model, ious(site, model, site.dabs(count, draw)))
+            note(site.name, f"{count} dabs", model, ious(site, model, site.dabs(count, draw)))
         for draw in range(2):
             model, rounds = Segmenter(warm_start=True), iter(range(1, 21))
 
@@ -120,7 +127,7 @@ def trust(sites):
                 model.fit(site.clouds, labels)
                 given = [model.predict(*pair) for pair in zip(site.clouds, labels, strict=True)]
                 if (count := next(rounds)) in (5, 20):
-                    note(site, f"{count}, as corrections", model, site.iou(given, labels))
+                    note(site.name, f"{count}, as corrections", model, site.iou(given, labels))
                 return given
 
             correct.curve(site, predict, draw)

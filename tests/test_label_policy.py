@@ -47,7 +47,7 @@ def test_the_labeller_writes_names_into_text_as_segment_does(street, cli, tmp_pa
 
 @pytest.mark.parametrize("names", [("a.laz", "b.ply"), ("b.laz", "a.ply")])
 def test_each_file_of_a_folder_is_scored_by_its_own_format(names, street, cli, tmp_path):
-    """Code 1 is a class in PLY, and no class in LAS."""
+    """Code 1 is a class in PLY. In LAS it is none, and only counts against the class that it is given."""
     cloud = street[0].select(slice(1000))
     truth = np.arange(1000) % 2 + 1
     for folder, labels in (("truth", truth), ("result", np.full(1000, 2))):
@@ -55,7 +55,8 @@ def test_each_file_of_a_folder_is_scored_by_its_own_format(names, street, cli, t
         for name in names:
             fewpoint.write(tmp_path / folder / name, cloud.with_labels(labels))
     report = json.loads(cli("score", "result", "truth", "--json").stdout)
-    assert (report["points"], report["iou"]) == (1500, {"1": 0, "2": pytest.approx(200 / 3)})
+    assert (report["points"], report["iou"]) == (2000, {"1": 0, "2": 50})
+    assert sorted(len(each["iou"]) for each in report["files"]) == [1, 2]
 
 
 def test_info_names_the_columns_that_could_be_the_labels(cli, tmp_path):

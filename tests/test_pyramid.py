@@ -133,8 +133,14 @@ def test_trust_tells_a_real_class_from_a_made_up_one(street):
     trust = Segmenter().fit(cloud, dabs).trust()
     assert trust[6].iou > trust[30].iou + 20
     assert trust[6].range[0] < trust[6].iou < trust[6].range[1] < 100
-    assert trust[20] == (1, None)
-    assert trust[20].range is None
+    assert trust[20] == (1, None, None)
+
+
+def test_trust_holds_the_real_iou_of_rare_classes_on_an_easy_scene(street):
+    cloud, truth, _ = street
+    model = Segmenter().fit(cloud, demo.dabs(cloud.xyz, truth, 10))
+    real = metrics.iou(*metrics.overlaps(metrics.confusion(truth, model.predict(cloud) % 256, 256)))
+    assert all(trust.range[0] - 3 < real[code] < trust.range[1] + 3 for code, trust in model.trust().items())
 
 
 def test_suggestions_go_where_a_class_is_missing(street):

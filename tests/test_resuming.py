@@ -25,16 +25,17 @@ NAMES = [f"{number}.laz" for number in range(4)]
 STOPPING = """
 import os, signal, sys
 from fewpoint.cli import main
-from fewpoint.pipeline import jobs
+from fewpoint.pipeline import jobs, writing
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 kind, nth, by = sys.argv.pop(1), int(sys.argv.pop(1)), int(sys.argv.pop(1))
-real, calls = getattr(jobs, kind), []
+module = jobs if hasattr(jobs, kind) else writing
+real, calls = getattr(module, kind), []
 def counting(*arguments):
     calls.append(1)
     if len(calls) == nth:
         os.kill(os.getpid(), by)
     return real(*arguments)
-setattr(jobs, kind, counting)
+setattr(module, kind, counting)
 main()
 """
 

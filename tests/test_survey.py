@@ -171,9 +171,9 @@ def test_class_names_get_codes_and_stay_text(cli, street, tmp_path):
     assert {each["name"]: each["code"] for each in report["classes"]} == {
         "Ground": 2,
         "building": 6,
-        "=lamp()": 23,
-        "car; red": 24,
-        "tree": 25,
+        "=lamp()": 64,
+        "car; red": 65,
+        "tree": 5,
     }
     assert ";'=lamp()" in (tmp_path / "b.csv").read_text()
     assert (fewpoint.read(tmp_path / "b.csv").labels == [words[code] for code in truth]).mean() > 0.95
@@ -225,7 +225,7 @@ def test_rooms_that_start_at_one_corner_lend_no_context():
 
 def test_a_name_is_one_class_however_it_is_typed():
     typed = ["Caf\u00e9 wall", "cafe\u0301_wall", " CAF\u00c9  WALL.", "Low-Vegetation", "23", ""]
-    assert Legend().encode(np.array(typed, object)).tolist() == [24, 24, 24, 3, 23, -1]
+    assert Legend().encode(np.array(typed, object)).tolist() == [64, 64, 64, 3, 23, -1]
 
 
 def test_a_cluster_runs_under_the_manuals_tls_settings(cli, scan, tmp_path):

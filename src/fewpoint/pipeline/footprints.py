@@ -26,7 +26,7 @@ _MOST_SHAPES_A_CLASS = 500  # that are used, of those that meet the scans
 # Lengths are in spacings of the scan.
 _POINT_RADIUS, _LINE_RADIUS = 2.0, 1.0
 _MARGIN, _MARGIN_METRES = 4.0, 1.5  # that are left out along a polygon's edge: the greater of the two
-_MOST_MARGIN = 0.35  # of a narrow polygon's half width
+_MOST_MARGIN = 0.35  # of the width of a long polygon, and half as much of a square one's
 _COLUMN = 2.0  # the width of the columns whose tops are the surface
 _UNDER_OWN_TOP, _UNDER_NEXT_TOP = 2.0, 5.0  # how far a point may lie under a top and be seen, as on a steep roof
 
@@ -246,10 +246,10 @@ class _TopSurface:
 def _areas_to_label(shapes: np.ndarray, spacing: float, margin: float) -> np.ndarray:
     """Points and lines are widened, and polygons are shrunk, since footprints are rarely exact."""
     shapes = shapely.make_valid(shapes)
-    half_widths = 2 * shapely.area(shapes) / np.maximum(shapely.length(shapes), spacing)
-    inwards = np.minimum(margin, _MOST_MARGIN * half_widths)
+    widths = 2 * shapely.area(shapes) / np.maximum(shapely.length(shapes), spacing)
+    inwards = np.minimum(margin, _MOST_MARGIN * widths)
     outwards = spacing * np.where(shapely.get_dimensions(shapes) == 0, _POINT_RADIUS, _LINE_RADIUS)
-    return shapely.buffer(shapes, np.where(half_widths > 0, -inwards, outwards))
+    return shapely.buffer(shapes, np.where(widths > 0, -inwards, outwards))
 
 
 def _members(areas: np.ndarray, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,14 +11,14 @@ from fewpoint._utils import progress
 from fewpoint.errors import FewpointError, FileError, blaming, warn
 from fewpoint.io import files, formats
 from fewpoint.model.conditions import Conditions
-from fewpoint.pipeline import decompression_cache, groups, heights, jobs, store, workers
+from fewpoint.pipeline import decompression_cache, groups, heights, jobs, store, workers, writing
 from fewpoint.pipeline.checking import Inspector
 from fewpoint.pipeline.jobs import Job, TileJob
 from fewpoint.pipeline.report.plan import Layout, Plan
 from fewpoint.pipeline.report.sketch import Frame
 from fewpoint.pipeline.rules import Options
 from fewpoint.pipeline.scratch import Receipt, ScanFile, Scratch, hash_of
-from fewpoint.pipeline.writing import WriteJob, write_scan
+from fewpoint.pipeline.writing import WriteJob
 from fewpoint.spatial import tiles
 from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.roofs import LowestSurface, find_roofs
@@ -115,7 +115,9 @@ class Survey:
             plan = self._plan(job, stored, tile_points)
             _run_all(run, "Labelling", jobs.label_tile, [(job, each) for each in plan.tiles])
             _run_all(run, "Measuring heights", heights.measure_tile, [(self._lattice, each) for each in plan.heights])
-            reports = self._each(run, "Writing", write_scan, {n: (job, each) for n, each in plan.writes.items()})
+            reports = self._each(
+                run, "Writing", writing.write_scan, {n: (job, each) for n, each in plan.writes.items()}
+            )
         self.scratch.is_unfinished = len(reports) < len(plan.writes) or (bool(self.failed) and self._is_resumed)
         reports |= {number: self._receipts[number].report for number in stored.keys() - plan.writes.keys()}
         self._written = {number: stored[number] for number in sorted(reports)}
