@@ -291,3 +291,16 @@ def test_transform_gives_named_features_that_another_model_can_learn_from(method
         assert np.nanmedian(features[truth == 2, list(names).index("height.terrain")]) < 0.3
         model.whole_points = 20_000
         assert np.isclose(model.transform(holed), features, atol=0.01, equal_nan=True).mean() > 0.995
+
+
+def test_a_cluster_gives_the_same_heights_and_report(scan, tmp_path):
+    import distributed
+
+    options = {"vegetation_heights": (2, 4), "height": True, "min_confidence": 0.5, "overwrite": True}
+    written = []
+    with distributed.LocalCluster(n_workers=2, processes=False, host="127.0.0.1", dashboard_address=None) as cluster:
+        for scheduler in (None, cluster.scheduler_address):
+            paths = tmp_path / "out.laz", tmp_path / "report.html"
+            fewpoint.segment(scan, paths[0], scan, report=paths[1], scheduler=scheduler, **options)
+            written.append([path.read_bytes() for path in paths])
+    assert written[0] == written[1]

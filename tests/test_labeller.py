@@ -5,6 +5,7 @@ import subprocess
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+import laspy
 import numpy as np
 import pytest
 from conftest import require
@@ -160,3 +161,32 @@ def test_a_painted_code_1_is_loaded_and_not_overwritten(street, tmp_path):
     with pytest.warns(fewpoint.FewpointWarning, match="code 1"):
         project = Project(tmp_path / "scan.laz", tmp_path / "work", "classification", None)
     assert (fewpoint.read(project.export("labelled")).labels[dabs == 20] == 1).all()
+
+
+def test_undo_and_a_restart_give_exactly_the_earlier_result(scan, street, tmp_path):
+    project = Project(scan, tmp_path / "work")
+    _, truth, dabs = street
+    strokes = [(code, np.flatnonzero(truth == code)[100:140]) for code in (5, 2, 6)]
+    strokes.insert(2, (-1, np.flatnonzero(dabs == 6)[:50]))
+    seen = []
+    for code, points in strokes:
+        project.edit({"action": "paint", "code": code, "points": points.tolist()})
+        seen.append(project.labels())
+    assert len(set(seen)) == len(seen)
+    assert Project(scan, tmp_path / "work").labels() == seen[-1]
+    for expected in seen[-2::-1]:
+        project.edit({"action": "undo"})
+        assert project.labels() == expected
+    project.edit({"action": "redo"})
+    assert project.labels() == seen[1]
+
+
+def test_an_old_las_asks_for_a_low_code_and_exports_the_name(street, tmp_path):
+    las = laspy.create(point_format=1)
+    las.xyz, las.classification = street[0].xyz, np.maximum(street[2], 0)
+    las.write(tmp_path / "old.las")
+    project = Project(tmp_path / "old.las", tmp_path / "work")
+    with pytest.raises(fewpoint.InputError, match="23 to 31"):
+        project.edit({"action": "class", "name": "hedge", "code": None})
+    project.edit({"action": "class", "name": "hedge", "code": 23})
+    assert fewpoint.read(project.export("labelled")).class_names[23] == "hedge"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fewpoint.cloud import UNLABELLED, Cloud
+from fewpoint.cloud import LABELS, UNLABELLED, Cloud, spelling
 from fewpoint.errors import FileError, InputError, blaming
 from fewpoint.io import files, formats
 from fewpoint.labeller import display
@@ -32,7 +32,9 @@ MOST_CLASSES = 64
 _HIGHEST_LOADED_CODE = 65535
 _LONGEST_NAME = 60
 _SUGGESTIONS = 5
-_REMEMBERED_FITS = 24  # an undo this far back, and a restart after this many edits, give exactly the earlier result
+# An undo this many edits back, and a restart after as many, give exactly the earlier result. A large scan gets fewer.
+_REMEMBERED_FITS, _REMEMBERED_POINTS = (2, 24), 24_000_000
+_HIGHEST_OLD_LAS_CODE = 31
 
 
 class Project:
@@ -203,6 +205,8 @@ class Project:
             raise InputError("a class needs a code from 2 to 255; in LAS, 7 and 18 are noise")
         if code not in self.names and len(self.names) >= MOST_CLASSES:
             raise InputError(f"the page shows up to {MOST_CLASSES} classes")
+        if code > _HIGHEST_OLD_LAS_CODE and policy.is_old_las(self.scan) and spelling(self.field) == LABELS:
+            raise InputError(f"this LAS file holds codes up to 31: type a free one for {name}, such as 23 to 31")
         formats.rehearse(Path(f"export{self.suffix}"), self.scan.select([0]).with_labels([code], self.field))
         return code
 
@@ -222,17 +226,21 @@ class Project:
     def _refit(self) -> Model | None:
         """With a warm start, which goes edit by edit from the last fit that is remembered."""
         n_done = len(self.journal.done)
-        start = max((n for n in self._histories if n <= n_done), default=0)
-        history = self._histories.get(start, History())
-        steps = np.linspace(start + (start in self._histories), n_done, _REMEMBERED_FITS + 1)
-        for n_edits in np.unique(np.minimum(steps.round(), n_done)).astype(int).tolist():
+        n_remembered = int(np.clip(_REMEMBERED_POINTS // len(self.cloud), *_REMEMBERED_FITS))
+        if earlier := [n for n in self._histories if n <= n_done]:
+            history, first = self._histories[max(earlier)], min(max(earlier) + 1, n_done)
+        elif self._histories:  # an undo past all that is remembered, which a history can follow too
+            history, first = self._histories[min(self._histories)], n_done
+        else:
+            history, first = History(), 0
+        for n_edits in np.unique(np.linspace(first, n_done, n_remembered + 1).round()).astype(int).tolist():
             self._replay_journal(n_edits)
             model = None
             if len(policy.count_codes(self.painted[self.painted >= 0])) > 1:
                 job = self.recipe, [self.cloud], [self.painted], MOST_POINTS, self._cache
                 model, history = clouds.refit(*job, history)
             self._histories[n_edits] = history
-        self._histories = {n: each for n, each in self._histories.items() if n >= n_done - _REMEMBERED_FITS}
+        self._histories = {n: each for n, each in self._histories.items() if abs(n - n_done) <= n_remembered}
         return model
 
     def _refresh(self) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from fewpoint.cloud import LABELS, UNLABELLED, Cloud, check_one_label_field, names_labels, spelling
 from fewpoint.errors import InputError, warn
 from fewpoint.io.formats.las.envelope import LasSource
+from fewpoint.io.formats.las.header import LAST_LEGACY_FORMAT
 from fewpoint.labels.classes import NOISE
 from fewpoint.labels.legend import Legend
 
@@ -83,6 +84,11 @@ def usual_blanks(is_las: bool) -> set[int]:
 
 def is_las(cloud: Cloud) -> bool:
     return isinstance(cloud.source, LasSource)
+
+
+def is_old_las(cloud: Cloud) -> bool:
+    """Whether it has a point format whose classes stop at 31, and that has no class for high noise."""
+    return is_las(cloud) and cloud.source.envelope.header.point_format.id <= LAST_LEGACY_FORMAT
 
 
 def has_class(labels: np.ndarray, blank: Collection[int]) -> np.ndarray:

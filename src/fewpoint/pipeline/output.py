@@ -14,8 +14,6 @@ from fewpoint.labels.legend import Legend, is_same_name
 CONFIDENCE = "confidence"
 HEIGHT = "HeightAboveGround"  # as PDAL names it
 
-_FIRST_FORMAT_WITH_HIGH_NOISE = 6
-
 
 class Result(NamedTuple):
     """What is to change in some points."""
@@ -63,8 +61,7 @@ class Destination(NamedTuple):
         return formats.is_las(self.output) and spelling(self.field) == LABELS
 
     def _noise_codes(self, cloud: Cloud, noise: np.ndarray) -> np.ndarray:
-        is_old = policy.is_las(cloud) and cloud.source.envelope.header.point_format.id < _FIRST_FORMAT_WITH_HIGH_NOISE
-        return np.where(noise == HIGH_NOISE, LOW_NOISE, noise) if is_old else noise
+        return np.where(noise == HIGH_NOISE, LOW_NOISE, noise) if policy.is_old_las(cloud) else noise
 
     def _as_stored(self, cloud: Cloud, labels: np.ndarray, changed: np.ndarray) -> np.ndarray:
         """Text that had names, or no labels at all, gets names. All else gets codes."""

@@ -30,14 +30,14 @@ def score(
     Each of `merges` is some classes that count as the first of them, on both sides.
     """
     legend = Legend()
-    counted = [
-        (result_file, *_count_file(result_file, truth_file, field, label_policy, legend))
+    counted = {
+        result_file: _count_file(result_file, truth_file, field, label_policy, legend)
         for result_file, truth_file in _paired_files(result, truth)
-    ]
+    }
     merged_code = _merged_codes(merges, legend)
-    rows = []
+    rows: list[dict[str, Any]] = []
     in_classes, in_none = Pairs(), Pairs()
-    for path, pairs, n_points, is_las in counted:
+    for path, (pairs, n_points, is_las) in counted.items():
         pairs = _merged(pairs, merged_code)
         # In LAS, 1 is "none of these": it is no class, and counts against any class that is given to it.
         has_none = is_las and label_policy.stated is None
@@ -50,7 +50,7 @@ def score(
     if not in_classes:
         raise FileError(truth, "no point has a class to score against")
     report = _scores(in_classes, in_none)
-    names = names_to_show(report["codes"], legend.all_names, all(each[3] for each in counted))
+    names = names_to_show(report["codes"], legend.all_names, all(is_las for _, _, is_las in counted.values()))
     for first in set(merged_code.values()) & names.keys():
         others = sorted(code for code, target in merged_code.items() if target == first != code)
         names[first] = f"with {', '.join(map(str, others))}" if others else names[first]

@@ -3,7 +3,7 @@
 import csv
 import warnings
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -137,13 +137,15 @@ def _sheet_of(path: Path) -> _Sheet | None:
         return None
     with blaming(path), path.open(encoding="utf-8-sig", errors="replace") as stream:
         lines = stream.read(_LONGEST_HEADER).replace("\0", "").split("\n")[:_HEADER_LINES]
-    for number, line in enumerate(lines):
-        for separator in _SEPARATORS:
-            row = next(csv.reader([line.lstrip("#/ ")], delimiter=separator, skipinitialspace=True), [])
-            titles = [title.strip() for title in row]
-            if axes := tabular.axis_names([*titles, "z"]):
-                return None if tabular.axis_names(titles) else _Sheet(number, separator, titles, axes[:2])
-    return None
+    sheet = None
+    for (number, line), separator in product(enumerate(lines), _SEPARATORS):
+        row = next(csv.reader([line.lstrip("#/ ")], delimiter=separator, skipinitialspace=True), [])
+        titles = [title.strip() for title in row]
+        if tabular.axis_names(titles):
+            return None
+        if axes := tabular.axis_names([*titles, "z"]):
+            sheet = _Sheet(number, separator, titles, axes[:2])
+    return sheet
 
 
 def _read_sheet(path: Path, field: str | None, with_classes: bool) -> Layer:
