@@ -298,7 +298,9 @@ def test_a_cluster_gives_the_same_heights_and_report(scan, tmp_path):
 
     options = {"vegetation_heights": (2, 4), "height": True, "min_confidence": 0.5, "overwrite": True}
     written = []
-    with distributed.LocalCluster(n_workers=2, processes=False, host="127.0.0.1", dashboard_address=None) as cluster:
+    with distributed.LocalCluster(
+        n_workers=2, processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
         for scheduler in (None, cluster.scheduler_address):
             paths = tmp_path / "out.laz", tmp_path / "report.html"
             fewpoint.segment(scan, paths[0], scan, report=paths[1], scheduler=scheduler, **options)

@@ -41,7 +41,7 @@ def yard(tmp_path):
         rng.uniform(-20, 20, (30_000, 3)) * [1, 1, 0.001], rng.uniform(-6, 6, (6000, 3)) * [1, 1, 0.001] + [0, 0, 8]
     ]
     fewpoint.write(tmp_path / "yard.laz", Cloud(xyz + np.array([6e5, 5e6, 0])))
-    return np.where(xyz[:, 2] > 4, 6, 2)
+    return np.where(xyz[:, 2] > 4, 64, 2)
 
 
 def test_painting_in_a_browser(cli, yard, tmp_path):

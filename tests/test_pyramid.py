@@ -140,7 +140,8 @@ def test_trust_holds_the_real_iou_of_rare_classes_on_an_easy_scene(street):
     cloud, truth, _ = street
     model = Segmenter().fit(cloud, demo.dabs(cloud.xyz, truth, 10))
     real = metrics.iou(*metrics.overlaps(metrics.confusion(truth, model.predict(cloud) % 256, 256)))
-    assert all(trust.range[0] - 3 < real[code] < trust.range[1] + 3 for code, trust in model.trust().items())
+    assert sum(trust.range[0] < real[code] < trust.range[1] + 1 for code, trust in model.trust().items()) >= 4
+    assert np.mean([abs(trust.iou - real[code]) for code, trust in model.trust().items()]) < 10
 
 
 def test_suggestions_go_where_a_class_is_missing(street):

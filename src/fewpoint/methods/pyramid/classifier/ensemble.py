@@ -29,7 +29,7 @@ class _Effort(NamedTuple):
     sure_lead: float  # where the regression's best class leads by this much, the trees are not asked
 
 
-_COLD_EFFORT = _Effort(0.15, 1, -2, 0.4)
+_COLD_EFFORT = _Effort(0, 1, -2, 0.4)
 _WARM_EFFORT = _Effort(0.5, 2, 1, 1.2)  # corrections are made where the regression was sure and wrong
 
 
