@@ -306,3 +306,26 @@ def test_a_cluster_gives_the_same_heights_and_report(scan, tmp_path):
             fewpoint.segment(scan, paths[0], scan, report=paths[1], scheduler=scheduler, **options)
             written.append([path.read_bytes() for path in paths])
     assert written[0] == written[1]
+
+
+def test_names_that_are_cut_to_the_same_stay_two_classes(street, tmp_path):
+    cloud, _, dabs = street
+    save(tmp_path / "scan.laz", cloud, np.zeros(len(dabs)))
+    names = {2: "ground", 6: "building residential", 20: "building residence hall"}
+    sheet = write_sheet(tmp_path / "spots.csv", cloud, dabs, names)
+    fewpoint.segment(tmp_path / "scan.laz", tmp_path / "one.laz", sheet)
+    assert fewpoint.read(tmp_path / "one.laz").class_names == {
+        2: "ground",
+        64: "building res 64",
+        65: "building res 65",
+    }
+    assert len(fewpoint.segment(tmp_path / "one.laz", tmp_path / "two.laz", sheet, relabel=True)["classes"]) == 3
+    with pytest.raises(InputError, match="'hegde', which is no class"):
+        fewpoint.segment(tmp_path / "scan.laz", tmp_path / "three.laz", sheet, codes={"hegde": 23})
+
+
+def test_vegetation_heights_need_scans_in_one_unit(street, scan, tmp_path):
+    old_las(tmp_path / "metres.las", street[0], 1, "EPSG:25832")
+    old_las(tmp_path / "feet.las", Cloud(street[0].xyz / 0.3048), 1, "EPSG:2263")
+    with pytest.raises(InputError, match="they have several"):
+        fewpoint.segment(tmp_path / "*.las", tmp_path / "out", scan, vegetation_heights="0.5,1.5")

@@ -136,7 +136,7 @@ def test_layers_that_miss_the_scans_are_refused_with_both_extents(cli, village, 
     write_layer(tmp_path / "degrees.geojson", drawn(), "EPSG:4326")
     job = "segment", "bare.laz", "--examples", "degrees.geojson", "-o", "out.laz"
     cli.refuses(*job, saying=["x 9.0", "x 500000", "--crs"])
-    cli(*job, "--crs", CRS)
+    cli(*job, "--crs", "25832")
     assert min(recalls(tmp_path / "out.laz", village[1]).values()) > 0.9
 
 

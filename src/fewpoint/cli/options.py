@@ -95,12 +95,5 @@ def parse_names_and_codes(pairs: list[str] | None) -> dict[str, int]:
     return {name: int(code) for name, code in named}
 
 
-def parse_heights(text: str | None) -> list[float] | None:
-    try:
-        return None if text is None else [float(height) for height in text.replace(",", " ").split()]
-    except ValueError:
-        raise InputError(f"--vegetation-heights takes two heights, as in 0.5,1.5; not {text!r}") from None
-
-
 def parse_settings(pairs: list[str] | None) -> dict[str, str]:
     return {name.replace("-", "_"): value for name, value in parse_pairs("--set", pairs)}

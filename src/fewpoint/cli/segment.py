@@ -82,7 +82,7 @@ def segment(
         from_=from_,
         to=to,
         min_confidence=min_confidence,
-        vegetation_heights=options.parse_heights(vegetation_heights),
+        vegetation_heights=vegetation_heights,
         height=height,
         confidence=confidence,
         point_format=point_format,

@@ -18,6 +18,7 @@ from fewpoint.pipeline.rules import Options
 from fewpoint.pipeline.scratch import ScanFile, stamp_of
 
 _PEEK_POINTS = 50_000
+_UNIT_DIGITS = 4  # at which the two kinds of foot are one
 _NEAR_MERIDIANS = 2  # degrees within which neighbours share one projection
 
 
@@ -31,6 +32,7 @@ class Inspector:
         self.meridians: list[float] = []
         self.room_needed = 0  # bytes of scratch
         self.has_work = False  # whether any point may change
+        self._height_units: set[float] = set()
         self._has_ground = not options.needs_heights or GROUND in options.codes_to_give(classes)
 
     def inspect(self, path: Path, output: Path, is_example: bool) -> ScanFile:
@@ -42,6 +44,10 @@ class Inspector:
         start, has_work = self._start_of(path, destination.legend)
         if not has_work and self.options.from_classes is None and not self.options.height:
             advice = "--from names those that may change, and --relabel replaces all"
+            if learned := policy.usual_blanks(policy.is_las(start)) & set(self.classes):
+                advice = (
+                    f"the examples make {max(learned)} a class, so add --from {max(learned)} if its points may change"
+                )
             raise FileError(path, f"every point has a class already, so there is nothing to fill; {advice}")
         self.has_work |= has_work
         with blaming(path):
@@ -50,15 +56,24 @@ class Inspector:
                 start.select(np.full(len(self.classes) + 2, policy.is_usable(start).argmax())), output
             )
         self._rehearse(destination, sample)
+        if CONFIDENCE in start.fields and not self.options.confidence:
+            warn("the scans' field confidence is kept as it is; --confidence writes it anew")
         self.room_needed += decompression_cache.room_for(path, start)
-        meridian, system = self._placing(jobs.coordinates_stated(start, self.options.unit))
+        start = jobs.coordinates_stated(start, self.options.unit)
+        if start.crs_info is not None:
+            self._height_units.add(round(start.crs_info.up, _UNIT_DIGITS))
+        meridian, system = self._placing(start)
         return ScanFile(str(path.absolute()), str(output.absolute()), stamp, meridian, system, is_example)
 
     def check_job(self) -> None:
         """After the last scan. With --from, one that has nothing to change is copied, but not all can be such."""
         if not self.has_work and self.options.from_classes is not None:
             codes = " or ".join(map(str, self.options.from_classes))
-            raise InputError(f"--from: no point of the scans that can be labelled has class {codes}")
+            raise InputError(f"--from: no point of the scans has class {codes}, but for any that is withheld or noise")
+        if self.options.vegetation_heights and len(self._height_units) > 1:
+            raise InputError(
+                "--vegetation-heights are in the scans' unit, and they have several: label each kind apart"
+            )
         if not self._has_ground:
             option = "--height" if self.options.height else "--vegetation-heights"
             raise InputError(f"{option} measures from the ground, class 2, which the scans lack and will not be given")

@@ -37,7 +37,7 @@ def segment(
     from_: Codes | None = None,
     to: Codes | None = None,
     min_confidence: float = 0,
-    vegetation_heights: Iterable[float] | None = None,
+    vegetation_heights: str | Iterable[float] | None = None,
     height: bool = False,
     confidence: bool = False,
     point_format: int | None = None,
@@ -47,7 +47,7 @@ def segment(
     up: str | None = None,
     unit: str | None = None,
     example_unit: str | None = None,
-    crs: str | None = None,
+    crs: str | int | None = None,
     use: str | Iterable[str] = (),
     ignore: str | Iterable[str] = (),
     context: str = "auto",
@@ -128,7 +128,7 @@ def segment(
             policy=policy,
             example_unit=example_unit,
             scan_unit=unit,
-            scan_crs=crs,
+            scan_crs=None if crs is None else str(crs),
         )
         recipe = Recipe(
             method=method or DEFAULT_METHOD,
@@ -150,7 +150,7 @@ def segment(
         from_classes=_classes(from_),
         to_classes=_classes(to),
         min_confidence=min_confidence,
-        vegetation_heights=None if vegetation_heights is None else tuple(map(float, _each(vegetation_heights))),
+        vegetation_heights=_numbers("--vegetation-heights", vegetation_heights),
         height=height,
         confidence=confidence,
         point_format=point_format,
@@ -219,6 +219,16 @@ def _paths(given: Paths | None) -> list[Path]:
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("segment works on files, so give their paths; for a cloud or a model in memory, use Segmenter")
     return [Path(path) for path in paths]
+
+
+def _numbers(option: str, given: Any) -> tuple[float, ...] | None:
+    """Text may hold several, between commas or spaces."""
+    if given is None:
+        return None
+    try:
+        return tuple(map(float, given.replace(",", " ").split() if isinstance(given, str) else _each(given)))
+    except (TypeError, ValueError):
+        raise InputError(f"{option} takes numbers, not {given!r}") from None
 
 
 def _classes(given: Codes | None) -> Classes | None:

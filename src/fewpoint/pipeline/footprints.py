@@ -79,7 +79,7 @@ def place_shapes(
 
     A layer that labels no point is refused.
     """
-    stated = coordinates.CrsInfo.parse(crs) if crs else None
+    stated = coordinates.CrsInfo.parse(f"EPSG:{crs}" if crs.isdecimal() else crs) if crs else None
     if crs and stated is None:
         raise InputError(f"--crs takes a code such as EPSG:25832, or WKT; not {crs!r}")
     extents = [each if _has_crs(each.crs_info) else each._replace(crs_info=stated) for each in _extents(scans)]

@@ -96,6 +96,9 @@ class Examples:
             totals = self._count_classes()
             self.classes, self.counts = np.array(sorted(totals.items()), np.int64).reshape(-1, 2).T
             check_classes(self.classes)
+        for name, code in sources.codes:
+            if code not in totals:
+                raise InputError(f"--code names {name!r}, which is no class of the examples")
         self.names = {code: name for code, name in self._reader.legend.all_names.items() if code in totals}
 
     @property

@@ -66,9 +66,9 @@ def segment_files(
         else:
             model, model_file = _learn(model_or_request, survey)
         classes = describe_classes(model, any(map(formats.is_las, outputs)))
-        for each in classes if options.vegetation_heights else ():
-            if each["code"] in VEGETATION:
-                each["parted_by_height"] = True
+        plants = [each for each in classes if each["code"] in VEGETATION]
+        if options.vegetation_heights and len(plants) == 1:
+            plants[0]["parted_by_height"] = True
         announce(classes)
         reports = survey.label(model_file, model.recipe.device, scheduler, tile_points)
         outcome = Outcome(model, classes, reports, survey.failed, survey.outputs_in_one_place)

@@ -65,7 +65,10 @@ def place_spots(
                 x, y, z = lost.tree.data[~lost.found][0]
                 name = reader.legend.names.get(lost.code, lost.code)
                 cause += f"; class {name} lacks too many, such as that at {x:.12g}, {y:.12g}, {z:.12g}"
-            raise FileError(sheet.path, f"{cause}: give the scan that they are from, in the same coordinates")
+            advice = "give the scan that they are from, in the same coordinates"
+            if not np.ptp(joined(sheet.chunks or []).xyz[:, 2]):
+                advice += "; or, if their heights are not known, remove the z column"
+            raise FileError(sheet.path, f"{cause}: {advice}")
     if len(found) < len(sheets):  # the others must not label anything
         for scan in holding:
             reader.discard(scan)

@@ -1,6 +1,7 @@
 """The classification lookup record, which names classes: 256 pairs of a code and fifteen bytes of text."""
 
 import struct
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -25,15 +26,19 @@ def with_names(envelope: Envelope, names: Mapping[int, str]) -> Envelope:
     changes = {code: name for code, name in names.items() if code in _CODES and known.get(code) != name}
     if not changes:
         return envelope
-    entries = _entries(envelope) | {code: shortened(name).encode() for code, name in changes.items()}
+    uses = Counter(shortened(name).casefold() for name in (known | changes).values())
+    entries = _entries(envelope)
+    for code, name in changes.items():
+        ending = f" {code}" if uses[shortened(name).casefold()] > 1 else ""  # so that two classes stay two
+        entries[code] = (shortened(name, NAME_BYTES - len(ending)) + ending).encode()
     data = b"".join(_ENTRY.pack(code, entries.get(code, b"")) for code in _CODES)
     bare = envelope.without(_LOOKUP)
     return replace(bare, vlrs=[*bare.vlrs, Vlr.new(_LOOKUP, b"Classification Lookup", data)])
 
 
-def shortened(name: str) -> str:
+def shortened(name: str, n_bytes: int = NAME_BYTES) -> str:
     """As much of a name as the record holds, without half a letter at its end."""
-    return name.encode(errors="replace")[:NAME_BYTES].decode(errors="ignore").strip()
+    return name.encode(errors="replace")[:n_bytes].decode(errors="ignore").strip()
 
 
 def _entries(envelope: Envelope) -> dict[int, bytes]:
