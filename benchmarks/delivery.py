@@ -132,10 +132,10 @@ def costs(folder):
         "`--point-format`": {"point_format": 6},
         "around a vendor's ground": {"scans": "vendor*.laz"},
     }
-    plain = seconds(run, repeats=3)
+    plain = seconds(run, repeats=2)
     heading("option", f"times a plain job's {plain:.1f} s")
     for name, options in cases.items():
-        row(name, f"{seconds(lambda options=options: run(**options), repeats=3) / plain:.2f}")
+        row(name, f"{seconds(lambda options=options: run(**options), repeats=2) / plain:.2f}")
 
 
 if __name__ == "__main__":
