@@ -44,7 +44,7 @@ def render(plan: Plan, scans: Mapping[int, ScanReport], names: Mapping[int, str]
         f"<h1>{title}</h1><p>Labelled by fewpoint, with the method {escape(summary['method'])}.</p>",
         _figures(list(scans.values())),
         *(f'<p class="warning">Not labelled: {escape(error)}</p>' for error in summary["failed"]),
-        _plans(plan, colours, swatches, places),
+        _plans(plan.without_holes(), colours, swatches, places),
         _places(places, scans, swatches),
         _div("pair", [_classes(totals, swatches, summary["classes"]), _files_to_check(list(scans.values()))]),
         _files(list(scans.values()), totals, swatches),

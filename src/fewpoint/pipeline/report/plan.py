@@ -86,6 +86,15 @@ class Plan(NamedTuple):
         """The mean of each pixel's points."""
         return self.pixels["doubt"] / np.maximum(self.pixels["points"], 1)
 
+    def without_holes(self) -> "Plan":
+        """For drawing: an empty pixel between two that have points looks like one of them."""
+        pixels = self.pixels.copy()
+        for lines in (pixels, pixels.T, pixels):
+            has_points = lines["points"] > 0
+            is_hole = ~has_points[1:-1] & has_points[:-2] & has_points[2:]
+            lines[1:-1][is_hole] = lines[:-2][is_hole]
+        return self._replace(pixels=pixels)
+
     def places_to_check(self) -> list[Place]:
         """Those with the most doubt around them, the worst first, and none beside another."""
         from scipy.ndimage import uniform_filter
