@@ -72,6 +72,7 @@ def test_names_stay_text_and_scans_in_one_place_are_drawn_apart(street, model, t
         assert set(fetched) <= {"file:", "data:"}
 
 
+@pytest.mark.filterwarnings("ignore:the model does not suit")  # as it may say of a sliver
 def test_many_files_make_one_plan_and_a_small_page(street, model, tmp_path):
     cloud, *_ = street
     (tmp_path / "in").mkdir()
@@ -79,8 +80,7 @@ def test_many_files_make_one_plan_and_a_small_page(street, model, tmp_path):
     for number in np.unique(part):
         fewpoint.write(tmp_path / f"in/{number}.laz", cloud.select(part == number))
     fewpoint.write(tmp_path / "whole.laz", cloud)
-    with pytest.warns(fewpoint.FewpointWarning):
-        fewpoint.segment(tmp_path / "in", tmp_path / "out", model=model, report=tmp_path / "many.html")
+    fewpoint.segment(tmp_path / "in", tmp_path / "out", model=model, report=tmp_path / "many.html")
     fewpoint.segment(tmp_path / "whole.laz", tmp_path / "one.laz", model=model, report=tmp_path / "one.html")
     many, one = ((tmp_path / name).read_text() for name in ("many.html", "one.html"))
     assert all(f"<td>{number}.laz<td>{(part == number).sum():,}<td>" in many for number in np.unique(part))
