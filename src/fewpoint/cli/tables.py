@@ -3,6 +3,7 @@
 from typing import Any
 
 from fewpoint.cli import terminal
+from fewpoint.labels.classes import ASPRS, title_of
 
 Rows = list[list[object]]
 
@@ -28,8 +29,6 @@ def count_rows(reports: list[dict[str, Any]]) -> Rows:
 
 def share_rows(reports: list[dict[str, Any]], classes: list[dict[str, Any]]) -> Rows:
     """Each class's share of a scan's filled points, and the share of the scan that is unlike the examples."""
-    from fewpoint.labels.classes import ASPRS
-
     # Vegetation that is parted by height has classes that the model lacks.
     classes = [each for each in classes if not each.get("parted_by_height")]
     parts = {code for report in reports for code in report["shares"]} - {each["code"] for each in classes}
@@ -47,7 +46,7 @@ def score_rows(report: dict[str, Any]) -> Rows:
     """Each true class, with how many of its points were given each code."""
     rows: Rows = [["true class", "IoU %", "precision", "recall", *(f"as {code}" for code in report["codes"])]]
     for code, counts in zip(report["codes"], report["confusion"], strict=True):
-        title = _title({"code": code, "name": report["names"].get(code) if code in report["iou"] else "none of these"})
+        title = title_of(code, report["names"] if code in report["iou"] else {code: "none of these"})
         if any(counts):
             rows.append([title, *(_cell(report[key].get(code)) for key in ("iou", "precision", "recall")), *counts])
     return rows
@@ -55,7 +54,7 @@ def score_rows(report: dict[str, Any]) -> Rows:
 
 def file_rows(report: dict[str, Any]) -> Rows:
     codes = list(report["iou"])
-    titles = (_title({"code": code, "name": report["names"].get(code)}) for code in codes)
+    titles = (title_of(code, report["names"]) for code in codes)
     rows: Rows = [["file", "points", "left out", "mean IoU %", *titles]]
     for each in report["files"]:
         ious = (_cell(each["iou"].get(code)) for code in codes)
@@ -70,4 +69,4 @@ def _cell(value: Any) -> object:
 
 
 def _title(a_class: dict[str, Any]) -> str:
-    return f"{a_class['code']} {a_class['name'] or ''}".strip()
+    return title_of(a_class["code"], {a_class["code"]: a_class["name"]})

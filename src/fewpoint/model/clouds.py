@@ -1,6 +1,7 @@
 """Fitting on, and predicting for, whole clouds in memory. `Segmenter` and the labeller both come through here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from fewpoint._utils.cache import Cache
 from fewpoint.cloud import UNLABELLED, Cloud
 from fewpoint.errors import InputError, warn
 from fewpoint.io import coordinates
-from fewpoint.methods.interface import Batch, Method
+from fewpoint.methods.interface import Batch, Context, Features, Method
 from fewpoint.methods.pyramid.classifier import active_learning
 from fewpoint.methods.pyramid.classifier.classifier import PyramidClassifier
 from fewpoint.methods.pyramid.classifier.sample import Cells
@@ -104,13 +105,9 @@ def transform(model: Model, cloud: Cloud, whole_points: int) -> np.ndarray:
     out = np.full((len(cloud), len(columns)), np.nan, np.float32)
     if scan is None or state is None:
         return out
-    indices = np.flatnonzero(placed)
-    for tile, excerpt in model.tiles_of(scan, state, excerpts(scan, min(whole_points, TILE_POINTS))):
-        features, strays, _ = model.extract(tile, excerpt.in_core)
+    for features, rows, points, _ in _extracted(model, placed, scan, state, whole_points):
         if features is None:
             continue
-        real = strays[excerpt.in_core] == 0
-        points, rows = indices[excerpt.points][real], features.row_of_point[excerpt.in_core][real]
         for span, make_batch in features.batches:
             own = np.flatnonzero((rows >= span.start) & (rows < span.stop))
             _copy_rows(make_batch(), rows[own] - span.start, columns, out, points[own])
@@ -130,14 +127,31 @@ def suggest(model: Model, cloud: Cloud, whole_points: int, count: int) -> np.nda
     placed, scan, state = _open(model, cloud, whole_points)
     if count < 1 or scan is None or state is None:
         return np.empty(0, np.int64)
-    indices = np.flatnonzero(placed)
     pool = active_learning.Pool(classifier)
+    for tile in _extracted(model, placed, scan, state, whole_points):
+        if tile.features is not None:
+            pool.add(tile.features, tile.rows, tile.points)
+    return pool.pick(tile.context, count)
+
+
+class _RealPoints(NamedTuple):
+    """Those of a tile's core that are no strays."""
+
+    features: Features | None  # None if there are none
+    rows: np.ndarray  # in the features
+    points: np.ndarray  # in the user's cloud
+    context: Context
+
+
+def _extracted(
+    model: Model, placed: np.ndarray, scan: ScanInMemory, state: Conditions, whole_points: int
+) -> Iterator[_RealPoints]:
+    indices = np.flatnonzero(placed)
     for tile, excerpt in model.tiles_of(scan, state, excerpts(scan, min(whole_points, TILE_POINTS))):
         features, strays, context = model.extract(tile, excerpt.in_core)
-        if features is not None:
-            real = strays[excerpt.in_core] == 0
-            pool.add(features, features.row_of_point[excerpt.in_core][real], indices[excerpt.points][real])
-    return pool.pick(context, count)
+        real = strays[excerpt.in_core] == 0
+        rows = indices[:0] if features is None else features.row_of_point[excerpt.in_core][real]
+        yield _RealPoints(features, rows, indices[excerpt.points][real], context)
 
 
 def _examples(

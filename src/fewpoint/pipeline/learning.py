@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
-from operator import not_
 from pathlib import Path
 
 import numpy as np
@@ -53,11 +51,12 @@ class Sources:
 
 def field_of_scans(sources: Sources) -> str | None:
     """The labels' field in point clouds. Beside layers, `field` is only theirs, unless the clouds have it too."""
-    is_layer = [layers.is_layer(path) for path in sources.examples]
-    if sources.field is None or not any(is_layer):
+    if sources.field is None:
+        return None
+    clouds = [path for path in sources.examples if not layers.is_layer(path)]
+    if len(clouds) == len(sources.examples):
         return sources.field
-    clouds = [*compress(sources.examples, map(not_, is_layer)), *sources.scans]
-    start = _start_of(clouds)
+    start = _start_of([*clouds, *sources.scans])
     return sources.field if start is not None and sources.field in start else None
 
 

@@ -11,7 +11,7 @@ from fewpoint.cloud import LABELS, Cloud
 from fewpoint.errors import InputError
 from fewpoint.io.formats.las.dimensions import WIDE_FORMATS
 from fewpoint.labels import policy
-from fewpoint.labels.classes import ASPRS, GROUND, NOISE, VEGETATION
+from fewpoint.labels.classes import ASPRS, GROUND, NOISE, VEGETATION, title_of
 from fewpoint.labels.legend import Legend
 from fewpoint.labels.policy import LabelPolicy
 from fewpoint.model.prediction import Detail
@@ -67,7 +67,7 @@ class Options:
     def for_model(self, classes: Sequence[int], names: Mapping[int, str]) -> "Options":
         """With codes in place of names. Options that need a class which the model lacks are refused."""
         legend = Legend(names, classes)
-        known = ", ".join(f"{code} {names.get(code, '')}".strip() for code in classes)
+        known = ", ".join(title_of(code, names) for code in classes)
         if self.vegetation_heights is not None and not set(VEGETATION) & set(classes):
             raise InputError(f"--vegetation-heights needs class 3, 4 or 5, and the model has {known}")
         from_codes = self.from_classes and tuple(_code("--from", each, legend) for each in self.from_classes)
