@@ -29,9 +29,18 @@ class Cache:
             while self._entries.currsize + size > self.budget:
                 self._entries.popitem()
         value = compute()
-        with self._lock:
-            self._entries[key] = size, value
+        self.put(key, size, value)
         return value
+
+    def put(self, key: Hashable, size: int, value: object) -> None:
+        if size <= self.budget:
+            with self._lock:
+                self._entries[key] = size, value
+
+    def held(self, key: Hashable) -> Any:
+        """The value under `key`, or None."""
+        with self._lock:
+            return self._entries.get(key, (0, None))[1]
 
     def clear(self) -> None:
         with self._lock:

@@ -9,9 +9,16 @@ from fewpoint.cli import options, terminal
 
 
 def label(
-    scan: Annotated[Path, Argument(metavar="SCAN", help="The scan to label. It is never changed.")],
+    scans: Annotated[
+        list[Path], Argument(metavar="SCAN...", help="Files, folders or patterns, which are never changed.")
+    ],
     out: Annotated[
-        Path | None, Option("-o", "--out", metavar="FOLDER", help="For strokes and exports; SCAN-labels by default.")
+        Path | None,
+        Option("-o", "--out", metavar="FOLDER", help="For strokes and exports; beside the scans by default."),
+    ] = None,
+    model_file: Annotated[Path | None, Option("--model", metavar="FILE", help="Start from this model.")] = None,
+    examples: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Start from what these teach, as in segment. Repeatable.")
     ] = None,
     field: options.ChosenField = None,
     unlabelled: options.Unlabelled = None,
@@ -20,28 +27,38 @@ def label(
     unit: options.Unit = None,
     ignore: options.Ignore = None,
     port: Annotated[
-        int, Option(min=0, max=65535, metavar="N", help="Any free one by default.", show_default=False)
+        int, Option(min=0, max=65535, metavar="N", help="That of the last run by default.", show_default=False)
     ] = 0,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
 ) -> None:
-    """Paint a few spots in the browser, and watch the scan label itself."""
+    """Paint a few spots in the browser, and correct the labels of a scan or a whole survey."""
     from fewpoint._utils import extras
 
     extras.require("label", "the labeller")
     import threading
     import webbrowser
 
-    from fewpoint.labeller.project import Project
+    from fewpoint.labeller.opening import Opening
     from fewpoint.labeller.server import Server
-    from fewpoint.methods.registry import Recipe
+    from fewpoint.labeller.workbench import Workbench, warm_up
+    from fewpoint.pipeline.painting.folder import CACHE, Choices
 
     terminal.announce_compiling()
-    server = Server(port)
-    recipe = Recipe(ignore=options.parse_names(ignore), up=up or "z", noise=not no_noise)
-    folder = out or Path(f"{scan.stem}-labels")
-    project = Project(scan, folder, field, options.parse_codes(unlabelled), recipe, options.parse_unit(unit))
-    terminal.say(f"Strokes and exports go to {project.folder}. Stop with Ctrl+C.")
-    terminal.show(server.address)
-    if not no_browser:
-        threading.Thread(target=webbrowser.open, args=[server.address], daemon=True).start()
-    server.run(project)
+    choices = Choices(
+        field=field,
+        unlabelled=options.parse_codes(unlabelled),
+        unit=options.parse_unit(unit),
+        ignore=options.parse_names(ignore),
+        up=up,
+        noise=not no_noise,
+    )
+    opening = Opening(scans, out, choices, model_file, examples or [])
+    server = Server(port, opening.folder / CACHE / "port")
+    with opening.project() as project:
+        workbench = Workbench(project)
+        terminal.say(f"Strokes and exports go to {project.folder}. Stop with Ctrl+C.")
+        terminal.show(server.address)
+        threading.Thread(target=warm_up, daemon=True).start()
+        if not no_browser:
+            threading.Thread(target=webbrowser.open, args=[server.address], daemon=True).start()
+        server.run(workbench)

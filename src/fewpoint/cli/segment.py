@@ -18,7 +18,10 @@ def segment(
     out: Annotated[Path, Option("-o", "--out", metavar="OUT", help="A file or, for several scans, a folder.")],
     examples: Annotated[
         list[Path] | None,
-        Option(metavar="FILE", help="A scan in which some points have a class, a sheet or a GIS layer. Repeatable."),
+        Option(
+            metavar="FILE",
+            help="A scan in which some points have a class, a sheet, a GIS layer or a labeller's folder.",
+        ),
     ] = None,
     cutouts: options.Cutouts = None,
     model_file: Annotated[Path | None, Option("--model", metavar="FILE", help="A model, in place of examples.")] = None,
@@ -118,7 +121,7 @@ def segment(
 
 def fit(
     examples: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Scans in which some points have a class; or scans and layers.")
+        list[Path], Argument(metavar="FILE...", help="Partly labelled scans; scans and layers; or a labeller's folder.")
     ],
     out: Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The model file, as in survey.fewpoint.")],
     cutouts: options.Cutouts = None,
@@ -145,6 +148,7 @@ def fit(
     from fewpoint.io import files, formats
     from fewpoint.io.formats import layers
     from fewpoint.labels.policy import LabelPolicy
+    from fewpoint.methods.registry import Recipe
     from fewpoint.model import storage
     from fewpoint.pipeline import command, learning, segmenting
 
@@ -153,23 +157,31 @@ def fit(
     if out.suffix.lower() in formats.READABLE and out.suffix.lower() != ".bin":
         raise InputError(f"{out}: that is a scan's name; call the model something like {out.stem}.fewpoint")
     files.check_writable(out, overwrite)
-    paths = command.find_examples(examples, labelled=not cutouts)
-    shapes = [path for path in paths if layers.is_layer(path)]
-    sources = learning.Sources(
-        examples=paths if not cutouts else shapes,
-        cutouts=[(name, path) for name, given in options.parse_cutouts(cutouts).items() for path in given],
-        codes=list(options.parse_names_and_codes(codes).items()),
-        scans=[path for path in paths if path not in shapes] if cutouts else [],
-        field=field,
-        policy=LabelPolicy(options.parse_codes(unlabelled)),
-        example_unit=options.parse_unit(unit),
-        scan_crs=crs,
-    )
     with parallel.threads(threads):
-        found = learning.Examples(recipe, sources)
-        model = found.fit(out.parent)
+        if painted := command.labelling_among(examples, cutouts or []):
+            if recipe != Recipe() or any([field, unlabelled, unit, crs, codes]):
+                raise InputError(f"{painted}: a labeller's folder keeps its own options: give them to fewpoint label")
+            from fewpoint.pipeline.painting.project import Project
+
+            project = Project(painted)
+            model, paths = project.model(), project.survey.paths
+        else:
+            paths = command.find_examples(examples, labelled=not cutouts)
+            shapes = [path for path in paths if layers.is_layer(path)]
+            sources = learning.Sources(
+                examples=paths if not cutouts else shapes,
+                cutouts=[(name, path) for name, given in options.parse_cutouts(cutouts).items() for path in given],
+                codes=list(options.parse_names_and_codes(codes).items()),
+                scans=[path for path in paths if path not in shapes] if cutouts else [],
+                field=field,
+                policy=LabelPolicy(options.parse_codes(unlabelled)),
+                example_unit=options.parse_unit(unit),
+                scan_crs=crs,
+            )
+            found = learning.Examples(recipe, sources)
+            model = found.fit(out.parent)
+            segmenting.note_left_alone(found)
         files.write_bytes(out, storage.dumps(model), overwrite)
-        segmenting.note_left_alone(found)
         classes = segmenting.describe_classes(model, any(map(formats.is_las, paths)))
     if as_json:
         show_json({"model": str(out), **storage.summary(model), "classes": classes})

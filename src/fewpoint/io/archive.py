@@ -13,7 +13,7 @@ import safetensors.numpy
 from fewpoint.errors import FileError
 from fewpoint.io import files
 
-VERSIONS = {"model": 3, "weights": 1, "checkpoint": 1}
+VERSIONS = {"model": 4, "weights": 1, "checkpoint": 1}
 
 Header = dict[str, Any]
 Arrays = dict[str, np.ndarray]

@@ -1,58 +1,65 @@
 """The page's server. It is for one person on this machine: loopback only, and every address holds a secret."""
 
-import json
 import secrets
 import socket
-import threading
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
+from fewpoint._utils import parallel
 from fewpoint.errors import FewpointError, FileError, InputError
-from fewpoint.labeller.project import Project
+from fewpoint.labeller import requests
+from fewpoint.labeller.workbench import StalePage, Workbench
 
-MOST_REQUEST_BYTES = 20_000_000
+MOST_REQUEST_BYTES = 4_000_000
 
 _TOKEN_BYTES = 24
-_QUERIES = ("state", "points", "labels", "trust", "suggestions")  # the methods of a Project that the page may GET
-_MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
+# The methods of a Workbench that the page may GET, and those that it may POST to with what they take.
+_QUERIES = ("survey", "state", "trust", "suggestions")
+_MESSAGES = {"points": requests.Blocks, "labels": requests.Blocks, "edit": requests.Request, "export": requests.Export}
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+_OLD_ADDRESS = """<!doctype html><meta charset="utf-8"><meta name="color-scheme" content="dark"><title>fewpoint</title>
+<h1>This address is out of date</h1>
+<p>Open the one that <code>fewpoint label</code> printed when you last ran it.
+Strokes that were waiting in this browser are saved from there.</p>"""
 
 
 class Server:
-    """Serves the page, and passes its requests to a `Project` one at a time."""
+    def __init__(self, port: int, port_file: Path) -> None:
+        """Takes the port at once, so that a clash is found before the scans are read.
 
-    def __init__(self, port: int) -> None:
-        """Takes the port at once, so that a clash is found before the scan is read."""
-        try:
-            self._socket = socket.create_server(("127.0.0.1", port))
-        except OSError as error:
-            raise InputError(f"cannot listen on port {port}: {error.strerror}") from error
+        For port 0 it is the one of the last run, if that is free: a browser keeps unsent strokes by their port.
+        """
+        self._port_file = port_file
+        self._socket = _listen(port, port_file)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        port = self._socket.getsockname()[1]  # the system picks one for port 0
+        self._port = self._socket.getsockname()[1]
         self._token = secrets.token_urlsafe(_TOKEN_BYTES)
-        self._hosts = (f"127.0.0.1:{port}", f"localhost:{port}")
-        self.address = f"http://127.0.0.1:{port}/{self._token}/"
-        self._page = {
-            file.name: file.read_bytes() for file in (resources.files("fewpoint.labeller") / "page").iterdir()
-        }
-        self._lock = threading.Lock()
+        self._hosts = (f"127.0.0.1:{self._port}", f"localhost:{self._port}")
+        self.address = f"http://127.0.0.1:{self._port}/{self._token}/"
+        self._page = _read_page(resources.files("fewpoint.labeller") / "page")
 
-    def run(self, project: Project) -> None:
+    def run(self, workbench: Workbench) -> None:
         """Serve until the process is stopped."""
-        self._project = project
+        self._workbench = workbench
+        with suppress(OSError):
+            self._port_file.write_text(str(self._port))
         app = Starlette(routes=[Route("/{path:path}", self._respond, methods=["GET", "POST"])])
         uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none", lifespan="off")).run([self._socket])
 
@@ -64,13 +71,18 @@ class Server:
     async def _answer(self, request: Request) -> Response:
         token, _, name = request.path_params["path"].partition("/")
         if not self._is_from_own_page(request, token):
-            return _refusal(403, "use the address that fewpoint label printed")
-        if request.method == "POST":
+            return (
+                _refusal(403, "use the address that fewpoint label printed")
+                if name
+                else HTMLResponse(_OLD_ADDRESS, 403)
+            )
+        if request.method == "POST" and name in _MESSAGES:
             return await self._receive(request, name)
-        file = name or "index.html"
-        if file in self._page:
-            return Response(self._page[file], media_type=_MEDIA_TYPES[file.rpartition(".")[2]])
-        return await run_in_threadpool(self._locked, self._get, name)
+        if request.method == "GET" and name in _QUERIES:
+            return await run_in_threadpool(_answered, getattr(self._workbench, name))
+        if (file := name or "index.html") in self._page:
+            return Response(self._page[file], media_type=_MEDIA_TYPES[Path(file).suffix])
+        return _refusal(404, "there is no such thing")
 
     def _is_from_own_page(self, request: Request, token: str) -> bool:
         """Whether a request names this server as its host and its origin, and holds the secret."""
@@ -88,38 +100,41 @@ class Server:
                 body += part
                 if len(body) > MOST_REQUEST_BYTES:
                     return _refusal(413, "the request is too large")
-            message = json.loads(body)
-        except (ValueError, RecursionError, ClientDisconnect):
-            message = None
-        if not isinstance(message, dict):
-            return _refusal(400, "the request is not a JSON object")
-        return await run_in_threadpool(self._locked, self._post, name, message)
+            message: Any = msgspec.json.decode(body, type=_MESSAGES[name])
+        except (ValueError, RecursionError, ClientDisconnect) as error:
+            return _refusal(400, f"that is no request that this page makes: {error}")
+        return await run_in_threadpool(_answered, getattr(self._workbench, name), message)
 
-    def _locked(self, handle: Callable[..., Response], *arguments: Any) -> Response:
-        """Handle a request while no other is handled, and turn an error that is meant for the user into a refusal."""
-        with self._lock:
-            try:
-                return handle(*arguments)
-            except FewpointError as error:
-                return _refusal(422 if isinstance(error, FileError) else 400, str(error))
 
-    def _get(self, name: str) -> Response:
-        if name not in _QUERIES:
-            return _refusal(404, "there is no such thing")
-        answer = getattr(self._project, name)()
-        if isinstance(answer, bytes):
-            return Response(answer, media_type="application/octet-stream")
-        return JSONResponse(answer)
+def _listen(port: int, port_file: Path) -> socket.socket:
+    with suppress(OSError, ValueError, OverflowError):
+        return socket.create_server(("127.0.0.1", port or int(port_file.read_text())))
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise InputError(f"cannot listen on port {port}: {error.strerror}") from error
 
-    def _post(self, name: str, message: dict[str, Any]) -> Response:
-        if name == "export":
-            return JSONResponse({"path": str(self._project.export(message.get("what")).absolute())})
-        if name != "edit":
-            return _refusal(404, "there is no such thing")
-        if message.get("revision") != self._project.journal.revision:
-            return _refusal(409, "Another tab changed the labels. This one has caught up; please do that again.")
-        self._project.edit(message)
-        return JSONResponse(self._project.state())
+
+def _read_page(folder: Any, prefix: str = "") -> dict[str, bytes]:
+    page: dict[str, bytes] = {}
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            page |= _read_page(entry, f"{prefix}{entry.name}/")
+        elif Path(entry.name).suffix in _MEDIA_TYPES:
+            page[prefix + entry.name] = entry.read_bytes()
+    return page
+
+
+def _answered(handle: Callable[..., Any], *arguments: Any) -> Response:
+    """An error that is meant for the user becomes a refusal. One of a file may pass, so the page tries again."""
+    try:
+        with parallel.threads():
+            answer = handle(*arguments)
+    except FewpointError as error:
+        return _refusal({StalePage: 409, FileError: 503}.get(type(error), 400), str(error))
+    return (
+        Response(answer, media_type="application/octet-stream") if isinstance(answer, bytes) else JSONResponse(answer)
+    )
 
 
 def _refusal(status: int, cause: str) -> Response:

@@ -1,4 +1,4 @@
-"""Fitting on, and predicting for, whole clouds in memory. `Segmenter` and the labeller both come through here."""
+"""Fitting on, and predicting for, whole clouds in memory. `Segmenter` comes through here."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -9,6 +9,7 @@ from fewpoint.cloud import COLOUR, Cloud
 from fewpoint.errors import InputError
 from fewpoint.model import profile
 from fewpoint.model.profile import Curve, Profile
+from fewpoint.spatial import noise
 from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.spacing import Spacing
 
@@ -38,6 +39,11 @@ class Conditions:
     def has_other_attributes(self) -> bool:
         """Whether the scan differs from the examples in a way that its features no longer show."""
         return bool(self.lacking or self.matched or self.dropped)
+
+    @property
+    def known_spacing(self) -> Spacing | None:
+        """None if the scan is too small to tell."""
+        return self.spacing if self.n_points >= noise.FEWEST_POINTS else None
 
     def corrected(self, name: str, values: np.ndarray) -> np.ndarray:
         """A field's values as the examples' sensor would have given them."""

@@ -21,7 +21,7 @@ from fewpoint.spatial.scan import Scan, ScanInMemory, excerpts
 from fewpoint.spatial.tiles import TILE_POINTS, Tile
 
 MAX_CLASSES = 256
-_MOST_PROFILES = 64
+MOST_PROFILES = 64
 
 
 class Example(NamedTuple):
@@ -45,7 +45,7 @@ def fit_model(
 ) -> Model:
     """Calibrate a freshly built method on the examples, and fit it. `cache` keeps what needs no labels."""
     check_classes(census.classes)
-    samples = [_sample(example.cloud, method) for example in examples]
+    samples = [sample_tile(example.cloud, method) for example in examples]
     shared = shared_attributes(samples)
     fingerprints = [fingerprint(example.cloud, shared) if cache.budget else None for example in examples]
     calibration_key = repr(recipe), *fingerprints
@@ -76,7 +76,8 @@ def check_classes(codes: np.ndarray) -> None:
         raise InputError(f"the labels hold {len(codes):,} classes, and the limit is {MAX_CLASSES}")
 
 
-def _sample(cloud: Cloud, method: Method) -> Tile:
+def sample_tile(cloud: Cloud, method: Method) -> Tile:
+    """A working cloud, as an extractor is calibrated on it."""
     return Tile(cloud, varying(cloud, method.extractor.attributes), cloud.white())
 
 
@@ -98,7 +99,7 @@ def _calibrate(recipe: Recipe, method: Method, samples: Sequence[Tile], cache: C
 def _labelled_tiles(model: Model, scan: Scan, tile_points: int) -> Iterator[LabelledTile]:
     """The features of one example. The model notes its profile, and any strays in it that are labelled."""
     state = conditions_of_example(scan.overview, model.attributes)
-    if len(model.profiles) < _MOST_PROFILES:
+    if len(model.profiles) < MOST_PROFILES:
         model.profiles.append(model.profile(scan))
     for tile, excerpt in model.tiles_of(scan, state, excerpts(scan, tile_points, model.recipe.seed)):
         assert excerpt.labels is not None

@@ -16,7 +16,7 @@ from fewpoint.model.model import Model
 Labels = Mapping[Hashable, np.ndarray]  # each example's codes, by its fingerprint
 Fit = Callable[[Labels, Cells | None], Model]  # from labels, and anchors whose classes are codes
 
-_MOST_REPLAYED = 6  # more steps than this are merged, so that erasing an old stroke stays quick
+MOST_REPLAYED = 6  # more steps than this are merged, so that erasing an old stroke stays quick
 _REMEMBERED = 100  # steps whose anchors are kept
 
 
@@ -76,7 +76,7 @@ class History(NamedTuple):
 def _renumbered(dated: dict[Hashable, _Dated], steps: np.ndarray, first: int) -> tuple[dict[Hashable, _Dated], int]:
     """The steps from `first` on, numbered without gaps and merged to a bounded number; and the last one's number."""
     pending = steps[steps >= first]
-    count = min(len(pending), _MOST_REPLAYED)
+    count = min(len(pending), MOST_REPLAYED)
     number = np.arange(steps[-1] + 1, dtype=np.int32)
     number[pending] = first + np.arange(len(pending)) * count // len(pending)
     return {key: each._replace(steps=number[each.steps]) for key, each in dated.items()}, first + count - 1

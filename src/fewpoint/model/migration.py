@@ -35,6 +35,10 @@ def upgraded(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
         if header["method"] == "pyramid":
             settings = {name: value for name, value in header["settings"].items() if name in _LASTING_SETTINGS}
             header, arrays = header | {"settings": settings}, _with_weighted_sample(arrays)
+    if header["version"] == 3:
+        header = header | {"version": 4}
+        if header["method"] == "pyramid":
+            arrays = arrays | {"leanings": np.zeros(len(header["classes"]), np.float32)}
     return header, arrays
 
 

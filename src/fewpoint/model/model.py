@@ -26,6 +26,7 @@ from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.roofs import Roofs
 from fewpoint.spatial.scan import Excerpt, Scan, excerpts
+from fewpoint.spatial.spacing import Spacing
 from fewpoint.spatial.tiles import Tile
 from fewpoint.spatial.voxels import SQUARE
 
@@ -142,8 +143,12 @@ class Model:
 
     def tile(self, excerpt: Excerpt, state: Conditions, roofs: Roofs | None) -> Tile:
         """An excerpt whose fields are corrected already, with what is known of its whole scan."""
-        spacing = state.spacing if state.n_points >= noise.FEWEST_POINTS else None
-        return Tile(excerpt.cloud, state.attributes, state.white, excerpt.core, spacing, roofs)
+        return Tile(excerpt.cloud, state.attributes, state.white, excerpt.core, state.known_spacing, roofs)
+
+    def context(self, attributes: tuple[str, ...], spacing: Spacing | None) -> Context:
+        """For a scan that has these attributes and that spacing."""
+        spacings = [each.spacing for each in self.profiles]
+        return Context(attributes, conditions.sparseness(spacing.even, spacings) if spacing else 0)
 
     def find_strays(self, tile: Tile) -> np.ndarray:
         """For each point: 0, or the ASPRS class of a stray."""
@@ -161,8 +166,7 @@ class Model:
         suspects = np.flatnonzero(strays)
         spared = suspects[_are_among(tile.cloud.xyz[suspects], self.labelled_strays)]
         strays[spared] = 0
-        spacings = [each.spacing for each in self.profiles]
-        context = Context(tile.attributes, conditions.sparseness(tile.spacing.even, spacings) if tile.spacing else 0)
+        context = self.context(tile.attributes, tile.spacing)
         if strays[in_core].all():
             return ExtractedTile(None, strays, context)
 
@@ -183,15 +187,26 @@ class Model:
 
         `is_foreign` says that the scan has other attributes than the examples.
         """
-        in_core = excerpt.in_core
-        features, strays, context = self.extract(tile, in_core)
+        extracted = self.extract(tile, excerpt.in_core)
+        return self.classify(extracted, excerpt.in_core, excerpt.labels, detail, is_foreign)
+
+    def classify(
+        self,
+        extracted: ExtractedTile,
+        in_core: np.ndarray | slice,
+        labels: np.ndarray | None,
+        detail: Detail,
+        is_foreign: bool,
+    ) -> Prediction:
+        """As `predict`, from features that are at hand."""
+        features, strays, context = extracted
         if features is None:
             return self.blank_prediction(len(strays[in_core]), detail)._replace(noise=strays[in_core])
-        own_labels = self._own_labels(features, strays, excerpt.labels)
+        own_labels = self._own_labels(features, strays, labels)
         strays = strays[in_core]
         by_row = self.blank_prediction(len(features.places) + 1, detail)  # the last row stays blank, for the strays
 
-        def classify(job: tuple[slice, Callable[[], Any]]) -> int:
+        def classify_batch(job: tuple[slice, Callable[[], Any]]) -> int:
             rows, make_batch = job
             batch = make_batch()
             if own_labels is None:
@@ -202,14 +217,15 @@ class Model:
             familiarity = None
             if by_row.familiarity is not None:
                 rough = detail < Detail.CONFIDENCE
-                familiarity = self.adviser("familiarity").familiarity(batch, context, is_foreign, rough)
+                judge = self.adviser("familiarity").familiarity(context)
+                familiarity = judge(batch, context.sparseness, is_foreign, rough)
             by_row.put(rows, Prediction.from_probabilities(probabilities, familiarity))
             return rows.stop - rows.start
 
         # A GPU takes batches in turn, and a single batch shares out its own work.
         in_turn = self.recipe.device != "cpu" or len(features.batches) == 1
         with progress.task("Labelling", len(features.places)) as advance:
-            for n_rows in (map if in_turn else parallel.imap)(classify, features.batches):
+            for n_rows in (map if in_turn else parallel.imap)(classify_batch, features.batches):
                 advance(n_rows)
         rows = np.where(strays, np.int32(len(features.places)), features.row_of_point[in_core])
         return by_row.take(rows)._replace(noise=strays)

@@ -1,6 +1,7 @@
 """A model as a file. `docs/formats.md` describes it."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +45,7 @@ def dumps(model: Model) -> bytes:
     if model.recipe.classifier is not None or not isinstance(classifier, StorableClassifier):
         raise InputError("a model with a classifier of your own cannot be saved, since a model's file holds no code")
     arrays = extractor.state() | classifier.state() | {"labelled_strays": model.labelled_strays}
-    for number, profile in enumerate(model.profiles):
-        arrays |= prefixed(f"profile{number}", {"spacing": profile.spacing, "strata": profile.strata})
-        arrays |= prefixed(f"profile{number}.values", profile.values)
+    arrays |= arrays_of_profiles(model.profiles)
     header = summary(model) | {"features": list(extractor.feature_names), "profiles": len(model.profiles)}
     return archive.dumps("model", header, arrays)
 
@@ -66,7 +65,7 @@ def load(path: Path, device: str = "cpu") -> Model:
         classes=np.array([each["code"] for each in classes]),
         class_counts=np.array([each["points"] for each in classes]),
         units=header["units"] and tuple(header["units"]),
-        profiles=[_profile(section(arrays, f"profile{number}")) for number in range(header["profiles"])],
+        profiles=profiles_from(arrays, header["profiles"]),
         labelled_strays=arrays["labelled_strays"],
         class_names={each["code"]: each["name"] for each in classes if each["name"]},
         unlabelled_codes=header["unlabelled"],
@@ -88,5 +87,15 @@ def _recipe(header: archive.Header, path: Path, device: str) -> Recipe:
     )
 
 
-def _profile(arrays: State) -> Profile:
-    return Profile(float(arrays["spacing"]), arrays["strata"], section(arrays, "values"))
+def arrays_of_profiles(profiles: Sequence[Profile]) -> dict[str, np.ndarray]:
+    arrays: dict[str, np.ndarray] = {}
+    for number, profile in enumerate(profiles):
+        arrays |= prefixed(f"profile{number}", {"spacing": profile.spacing, "strata": profile.strata})
+        arrays |= prefixed(f"profile{number}.values", profile.values)
+    return arrays
+
+
+def profiles_from(arrays: State, count: int) -> list[Profile]:
+    """The inverse of `arrays_of_profiles`."""
+    parts = (section(arrays, f"profile{number}") for number in range(count))
+    return [Profile(float(each["spacing"]), each["strata"], section(each, "values")) for each in parts]

@@ -13,11 +13,12 @@ from fewpoint.labels import policy
 from fewpoint.labels.classes import ASPRS, GROUND, NOISE
 from fewpoint.labels.legend import Legend, is_same_name
 from fewpoint.pipeline import decompression_cache, jobs
+from fewpoint.pipeline.corrections import Corrections
 from fewpoint.pipeline.output import CONFIDENCE, HEIGHT, Destination
 from fewpoint.pipeline.rules import Options
 from fewpoint.pipeline.scratch import ScanFile, stamp_of
 
-_PEEK_POINTS = 50_000
+PEEK_POINTS = 50_000
 _UNIT_DIGITS = 4  # at which the two kinds of foot are one
 _NEAR_MERIDIANS = 2  # degrees within which neighbours share one projection
 
@@ -35,13 +36,13 @@ class Inspector:
         self._height_units: set[float] = set()
         self._has_ground = not options.needs_heights or GROUND in options.codes_to_give(classes)
 
-    def inspect(self, path: Path, output: Path, is_example: bool) -> ScanFile:
+    def inspect(self, path: Path, output: Path, is_example: bool, corrections: Corrections | None) -> ScanFile:
         """Read only as far as the first point that may change, and rehearse writing it."""
         stamp = stamp_of(path)
         destination = Destination(
             path, output, self.options.field, Legend(self.options.names_to_write(self.names), self.classes)
         )
-        start, has_work = self._start_of(path, destination.legend)
+        start, has_work = self._start_of(path, destination.legend, is_corrected=corrections is not None)
         if not has_work and self.options.from_classes is None and not self.options.height:
             advice = "--from names those that may change, and --relabel replaces all"
             if learned := policy.usual_blanks(policy.is_las(start)) & set(self.classes):
@@ -51,7 +52,8 @@ class Inspector:
             raise FileError(path, f"every point has a class already, so there is nothing to fill; {advice}")
         self.has_work |= has_work
         with blaming(path):
-            self._check_names(start)
+            if corrections is None:  # in the labeller, a class may have been renamed
+                self._check_names(start)
             sample = self._upgraded(
                 start.select(np.full(len(self.classes) + 2, policy.is_usable(start).argmax())), output
             )
@@ -62,8 +64,8 @@ class Inspector:
         start = jobs.coordinates_stated(start, self.options.unit)
         if start.crs_info is not None:
             self._height_units.add(round(start.crs_info.up, _UNIT_DIGITS))
-        meridian, system = self._placing(start)
-        return ScanFile(str(path.absolute()), str(output.absolute()), stamp, meridian, system, is_example)
+        meridian, system = placing(start, self.meridians)
+        return ScanFile(str(path.absolute()), str(output.absolute()), stamp, meridian, system, is_example, corrections)
 
     def check_job(self) -> None:
         """After the last scan. With --from, one that has nothing to change is copied, but not all can be such."""
@@ -78,18 +80,18 @@ class Inspector:
             option = "--height" if self.options.height else "--vegetation-heights"
             raise InputError(f"{option} measures from the ground, class 2, which the scans lack and will not be given")
 
-    def _start_of(self, path: Path, legend: Legend) -> tuple[Cloud, bool]:
+    def _start_of(self, path: Path, legend: Legend, is_corrected: bool) -> tuple[Cloud, bool]:
         """The first chunk that has a usable point, and whether any point of the scan may change."""
         start = None
         has_points = has_work = False
-        for cloud in formats.chunks(path, _PEEK_POINTS):
+        for cloud in formats.chunks(path, PEEK_POINTS):
             with blaming(path):
                 stored = policy.stored_labels(cloud, self.options.field, legend)
             usable = policy.is_usable(cloud)
             may_change = usable & self.options.may_change(cloud, stored, self.classes)
             start = cloud if start is None and usable.any() else start
             has_points |= len(cloud) > 0
-            has_work |= bool(may_change.any())
+            has_work |= bool((usable if is_corrected else may_change).any())
             self._has_ground |= bool((stored[usable] == GROUND).any())
             if has_work and self._has_ground:
                 break
@@ -124,9 +126,10 @@ class Inspector:
         if destination.is_las and (clash := set(NOISE) & set(codes)):
             warn(f"class {min(clash)} means noise in LAS, so later runs will leave its points alone")
 
-    def _placing(self, start: Cloud) -> tuple[float | None, str | None]:
-        """The meridian and the system of a ScanFile."""
-        meridian = jobs.meridian_for(start)
-        if meridian is not None:
-            meridian = next((each for each in self.meridians if abs(each - meridian) <= _NEAR_MERIDIANS), meridian)
-        return meridian, start.crs_info and repr((start.crs_info.name, round(start.crs_info.across, 9), meridian))
+
+def placing(start: Cloud, meridians: Sequence[float]) -> tuple[float | None, str | None]:
+    """The meridian and the system of a scan that starts with these points, after scans that have those meridians."""
+    meridian = jobs.meridian_for(start)
+    if meridian is not None:
+        meridian = next((each for each in meridians if abs(each - meridian) <= _NEAR_MERIDIANS), meridian)
+    return meridian, start.crs_info and repr((start.crs_info.name, round(start.crs_info.across, 9), meridian))

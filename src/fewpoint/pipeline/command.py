@@ -1,8 +1,8 @@
 """`fewpoint segment` as a function. The command parses its options, calls this, and prints what it returns."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,9 @@ from fewpoint.methods.registry import DEFAULT_METHOD, Recipe
 from fewpoint.model import storage
 from fewpoint.model.model import Model
 from fewpoint.pipeline import labelling, learning, segmenting
+from fewpoint.pipeline.painting.folder import is_labelling
 from fewpoint.pipeline.rules import Classes, Options
+from fewpoint.spatial import tiles
 
 Paths = PathLike | Iterable[PathLike]
 Codes = int | str | Iterable[int | str]
@@ -69,7 +71,7 @@ def segment(
     Parameters
     ----------
     scans, examples
-        A file, a folder or a pattern, or several.
+        A file, a folder or a pattern, or several. The examples may also be one folder of the labeller's.
     out
         A file or, for several scans, a folder.
     classes
@@ -101,9 +103,11 @@ def segment(
     cutouts = [(str(name), path) for name, given in (classes or {}).items() for path in _paths(given)]
     if bool(example_paths or cutouts) == bool(model):
         raise InputError("give either examples, as --examples FILE or --class NAME=FILE, or --model FILE")
-    if model and (method or weights or use or settings or seed or example_unit or codes or crs):
+    painted = labelling_among(example_paths, cutouts)
+    if (model or painted) and (method or weights or use or settings or seed or example_unit or codes or crs):
         fixed = "--method, --weights, --use, --set, --seed, --code, --crs and the examples' unit"
-        raise InputError(f"{fixed} are fixed in a model: give them to fewpoint fit")
+        advice = "in a model: give them to fewpoint fit" if model else "in a labeller's folder"
+        raise InputError(f"{fixed} are fixed {advice}")
     for each in filter(None, (unit, example_unit)):
         coordinates.stated_unit(each)
     named = _paths(scans)
@@ -115,8 +119,17 @@ def segment(
     policy = LabelPolicy(None if unlabelled is None else [int(code) for code in _each(unlabelled)])
 
     model_or_request: Model | segmenting.FitRequest
-    if model:
-        choices = {"ignore": _each(ignore), "up": up, "noise": None if noise else False}
+    choices = {"ignore": _each(ignore), "up": up, "noise": None if noise else False}
+    project = None
+    if painted:
+        from fewpoint.pipeline.painting import export, survey
+        from fewpoint.pipeline.painting.project import Project
+
+        with parallel.threads(threads):
+            project = Project(painted)
+            model_or_request = project.model().with_choices(**choices)
+        field, unit = field or project.choices.field, unit or project.choices.unit
+    elif model:
         model_or_request = storage.load(_paths(model)[0], device).with_choices(**choices)
     else:
         sources = learning.Sources(
@@ -157,15 +170,21 @@ def segment(
         draws_plan=report is not None,
         context=context,
         unit=unit,
+        names=project.painting.names if project else {},
     )
 
-    with segmenting.output_folder(out) if outputs != [out] else nullcontext(), parallel.threads(threads):
+    with ExitStack() as stack:
+        stack.enter_context(segmenting.output_folder(out) if outputs != [out] else nullcontext())
+        stack.enter_context(parallel.threads(threads))
         if report is not None:
             _check_report(Path(report), overwrite)
         if preview is not None:
             from fewpoint.io import pictures
 
             pictures.check_picture(Path(preview), overwrite)
+        corrections = None
+        if project is not None:
+            corrections = stack.enter_context(export.corrections_of(project, project.painting, paths))
         outcome = segmenting.segment_files(
             paths,
             outputs,
@@ -173,6 +192,8 @@ def segment(
             options,
             overwrite=overwrite,
             scheduler=scheduler,
+            tile_points=survey.TILE_POINTS if corrections else tiles.TILE_POINTS,
+            corrections=corrections,
             report=None if report is None else Path(report),
             announce=on_model,
         )
@@ -180,10 +201,21 @@ def segment(
         from fewpoint.pipeline.preview import draw_preview
 
         draw_preview(Path(preview), outcome, options.field, overwrite)
-    _note_little_change(outcome, options)
+    if project is None:
+        _note_little_change(outcome, options)
     for error in outcome.failed:
         on_failure(str(error))
     return outcome.summary
+
+
+def labelling_among(examples: Sequence[Path], cutouts: Sequence[object] = ()) -> Path | None:
+    """The labeller's folder, if that is what the examples are."""
+    folder = next(filter(is_labelling, examples), None)
+    if folder is not None and len(examples) + len(cutouts) > 1:
+        raise FileError(
+            folder, "a labeller's folder is used alone; to add to it, give fewpoint label the other examples"
+        )
+    return folder
 
 
 def find_examples(arguments: Iterable[Path], labelled: bool = True) -> list[Path]:

@@ -7,6 +7,7 @@ import numpy as np
 from fewpoint.pipeline.store import Footprint
 
 CHOICES = ("auto", "all", "none")
+GAPS_A_SQUARE = 32  # footprints touch if they come within this part of a square
 
 
 def group_scans(footprints: Sequence[Footprint], kinds: Sequence[Hashable], gap: float) -> list[list[int]]:
@@ -26,6 +27,19 @@ def group_scans(footprints: Sequence[Footprint], kinds: Sequence[Hashable], gap:
                 members[many] += members[few]
                 members[few] = []
     return sorted(sorted(each) for each in members.values() if each)
+
+
+def covering_groups(footprints: Sequence[Footprint], groups: Sequence[list[int]], gap: float) -> list[int]:
+    """The numbers of the groups that would lie over an earlier one, if all were drawn together."""
+    boxes = _Boxes(footprints, gap)
+    drawn: list[int] = []
+    covering = []
+    for number, members in enumerate(groups):
+        if drawn and any(boxes.overlap(each, drawn).any() for each in members):
+            covering.append(number)
+        else:
+            drawn += members
+    return covering
 
 
 class _Boxes:

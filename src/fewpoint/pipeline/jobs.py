@@ -1,6 +1,6 @@
 """The first two kinds of job: spill a scan, and label a tile. Each leaves a file that says it is done."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
@@ -68,17 +68,16 @@ def spill_scan(job: Job, scan: ScanFile, folder: Path, keep_records: bool) -> st
 
     def working_clouds() -> Generator[Cloud]:
         nonlocal crs_info, has_labels
-        for number, cloud in enumerate(decompression_cache.read_and_keep(path, folder, keep_records)):
+        first = 0
+        for cloud in decompression_cache.read_and_keep(path, folder, keep_records):
             if formats.is_las(Path(scan.output)) and not policy.is_las(cloud):
                 outermost.append(_outermost_points(cloud))
             cloud = coordinates_stated(cloud, job.options.unit)
             crs_info = cloud.crs_info
-            usable = policy.is_usable(cloud)
-            working, _ = working_cloud(cloud, model.attributes, model.recipe.up, model.units, usable, scan.meridian)
-            if number == 0 and len(working) >= formats.CHUNK_POINTS // 2 and not model.knows_unit_of(crs_info):
-                # A large scan in a far smaller unit would fill the memory with squares before it was refused.
-                model.check_unit(Overview.of(working, model.lattice), crs_info, _ONE_CHUNK_ALLOWANCE)
-            working.update({name: values[usable] for name, values in _own_fields(job, scan, cloud, legend).items()})
+            working, usable = working_chunk(model, cloud, model.attributes, scan.meridian, is_first=first == 0)
+            own_fields = _own_fields(job, scan, cloud, first, legend)
+            working.update({name: values[usable] for name, values in own_fields.items()})
+            first += len(cloud)
             has_labels = has_labels or store.LABEL in working.fields
             yield working
 
@@ -120,6 +119,17 @@ def label_tile(job: Job, tile_job: TileJob) -> None:
     files.save_array(path, answers.view(np.uint64))  # NumPy copies records field by field, and numbers at once
 
 
+def working_chunk(
+    model: Model, cloud: Cloud, attributes: Sequence[str], meridian: float | None, is_first: bool
+) -> tuple[Cloud, np.ndarray]:
+    """A chunk's usable points as the model sees them, and their mask."""
+    working, usable = working_cloud(cloud, attributes, model.recipe.up, model.units, policy.is_usable(cloud), meridian)
+    if is_first and len(working) >= formats.CHUNK_POINTS // 2 and not model.knows_unit_of(cloud.crs_info):
+        # A large scan in a far smaller unit would fill the memory with squares before it was refused.
+        model.check_unit(Overview.of(working, model.lattice), cloud.crs_info, _ONE_CHUNK_ALLOWANCE)
+    return working, usable
+
+
 def coordinates_stated(cloud: Cloud, unit: str | None) -> Cloud:
     """With the unit that the user stated, unless its file states a coordinate system."""
     return cloud.with_unit(unit) if unit and cloud.crs_info is None else cloud
@@ -131,18 +141,24 @@ def meridian_for(cloud: Cloud) -> float | None:
     return coordinates.meridian_of(cloud.xyz) if is_geographic else None
 
 
-def _own_fields(job: Job, scan: ScanFile, cloud: Cloud, legend: Legend) -> dict[str, np.ndarray]:
-    """What a tile needs to know of a chunk's own labels."""
+def _own_fields(job: Job, scan: ScanFile, cloud: Cloud, first: int, legend: Legend) -> dict[str, np.ndarray]:
+    """What a tile needs to know of the own labels of a chunk, which starts at the scan's point `first`."""
     options, classes = job.options, job.model.classes.tolist()
     stored = policy.stored_labels(cloud, options.field, legend)
-    may_change = options.may_change(cloud, stored, classes)
+    settled = scan.corrections.read(first, stored) if scan.corrections else None
+    may_change = options.may_change(cloud, stored, classes, settled)
+    # Labels that stay speak for the points near them. So do all of an example's, when they are to be cleaned.
+    is_speaking = ~may_change | (scan.is_example and options.relabel)
+    blank = options.policy.blank_in_scan(policy.is_las(cloud), classes)
+    if settled is not None:
+        stored, is_speaking, blank = settled.codes, is_speaking & settled.speaks, set()
     fields = {}
     if options.needs_heights:
+        may_change &= not (scan.corrections and GROUND in scan.corrections.locked)
         fields[store.ROLE] = (store.MAY_CHANGE * may_change + store.WAS_GROUND * (stored == GROUND)).astype(np.uint8)
-    # Labels that stay speak for the points near them. So do all of an example's, when they are to be cleaned.
-    speaks = np.flatnonzero(~may_change | (scan.is_example and options.relabel))
+    speaks = np.flatnonzero(is_speaking)
     codes = options.as_learned(stored[speaks])
-    is_class = np.isin(codes, list(set(classes) - options.policy.blank_in_scan(policy.is_las(cloud), classes)))
+    is_class = np.isin(codes, list(set(classes) - blank))
     if is_class.any():
         fields[store.LABEL] = np.full(len(cloud), UNLABELLED, np.result_type(np.int16, np.min_scalar_type(classes[-1])))
         fields[store.LABEL][speaks[is_class]] = codes[is_class]

@@ -1,7 +1,7 @@
 """Filling in the classes of any number of scans of any size, in bounded memory."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from fewpoint.io import files, formats
 from fewpoint.model.conditions import Conditions
 from fewpoint.pipeline import decompression_cache, groups, heights, jobs, store, workers, writing
 from fewpoint.pipeline.checking import Inspector
+from fewpoint.pipeline.corrections import Corrections
 from fewpoint.pipeline.jobs import Job, TileJob
 from fewpoint.pipeline.report.plan import Layout, Plan
 from fewpoint.pipeline.report.sketch import Frame
@@ -25,8 +26,6 @@ from fewpoint.spatial.roofs import LowestSurface, find_roofs
 from fewpoint.spatial.voxels import SQUARE
 
 UNSUITED = 0.3  # the unfamiliar share of a scan from which the model is said not to suit it
-
-_GAPS_A_SQUARE = 32  # footprints touch if they come within this part of a square
 
 
 class _Plan(NamedTuple):
@@ -62,12 +61,14 @@ class Survey:
         options: Options,
         overwrite: bool,
         examples: Sequence[Path] = (),
+        corrections: Mapping[Path, Corrections] | None = None,
     ) -> None:
         self.paths = paths
         self.outputs = outputs
         self.options = options
         self.overwrite = overwrite
         self._examples = {path.resolve() for path in examples}
+        self._corrections = corrections or {}  # by each scan's resolved path
         self.scratch = Scratch(outputs)
         self.failed: list[FewpointError] = []
         self._scans: dict[int, ScanFile] = {}
@@ -92,7 +93,8 @@ class Survey:
                 if receipt and model_file and receipt.settings == self._settings(model_file):
                     scan, is_whole_job = receipt.scan, False
                 else:
-                    scan = inspector.inspect(path, self.outputs[number], path.resolve() in self._examples)
+                    is_example, corrections = path.resolve() in self._examples, self._corrections.get(path.resolve())
+                    scan = inspector.inspect(path, self.outputs[number], is_example, corrections)
             except FileError as error:
                 self._fail(error)
                 continue
@@ -143,7 +145,7 @@ class Survey:
         return self.scratch.receipt_file(self.outputs[number]).with_suffix(".sketch.npy")
 
     def _settings(self, model_file: Path) -> str:
-        return hash_of(model_file.name, self.options)
+        return hash_of(model_file.name, self.options, *self._corrections.values())
 
     def _find_receipts(self, model_file: Path) -> None:
         for number, scan in self._scans.items():
@@ -179,7 +181,7 @@ class Survey:
             return list(by_attributes.values())
         kinds = [(scan.conditions.attributes, self._scans[number].system) for number, scan in stored.items()]
         footprints = [scan.footprint for scan in stored.values()]
-        found = groups.group_scans(footprints, kinds, self._lattice.step / _GAPS_A_SQUARE)
+        found = groups.group_scans(footprints, kinds, self._lattice.step / groups.GAPS_A_SQUARE)
         return [[numbers[each] for each in group] for group in found]
 
     def _plan(self, job: Job, stored: dict[int, store.Stored], tile_points: int) -> _Plan:
@@ -195,7 +197,7 @@ class Survey:
                 continue
             with blaming(folder):
                 folder.mkdir(exist_ok=True)
-            tile_jobs, places = _plan_tiles(scans, self._lattice, tile_points, folder)
+            tile_jobs, places = plan_tiles(scans, self._lattice, tile_points, folder)
             plan.tiles.extend(tile_jobs)
             if self.options.needs_heights:
                 plan.heights.extend(heights.plan_heights([(each.parts, each.core, each.answers) for each in tile_jobs]))
@@ -258,7 +260,7 @@ def _run_all(run: workers.Runner, title: str, function: Callable[..., None], wor
             advance(1)
 
 
-def _plan_tiles(
+def plan_tiles(
     scans: Sequence[store.Stored], lattice: Lattice, tile_points: int, folder: Path
 ) -> tuple[list[TileJob], list[np.ndarray]]:
     """A group's tiles; and for each of its scans, the `places` of a WriteJob."""

@@ -22,6 +22,15 @@ class Result(NamedTuple):
     codes: np.ndarray  # for each of those points, or -1 for no class
     noise: np.ndarray | None = None  # for each of them: 0, or the ASPRS class of a stray
 
+    def over(self, others: np.ndarray, codes: np.ndarray) -> "Result":
+        """With more points, as a mask. `codes` has one for every point, and counts where this result has none."""
+        points = self.points | others
+        is_own = self.points[points]
+        all_codes, noise = codes[points], np.zeros(len(is_own), np.uint8)
+        all_codes[is_own] = self.codes
+        noise[is_own] = 0 if self.noise is None else self.noise
+        return Result(points, all_codes, noise)
+
 
 class Destination(NamedTuple):
     scan: Path

@@ -16,6 +16,7 @@ from fewpoint.labels.legend import Legend
 from fewpoint.labels.policy import LabelPolicy
 from fewpoint.model.prediction import Detail
 from fewpoint.pipeline import groups
+from fewpoint.pipeline.corrections import Role, Settled
 
 Classes = tuple[int | str, ...]  # codes or, until `for_model` has looked them up, names
 
@@ -39,6 +40,7 @@ class Options:
     draws_plan: bool = False  # for the report
     context: str = "auto"
     unit: str | None = None
+    names: Mapping[int, str] = dataclasses.field(default_factory=dict)  # of classes that the model may lack
 
     def __post_init__(self) -> None:
         if self.context not in groups.CHOICES:
@@ -86,10 +88,20 @@ class Options:
 
     def names_to_write(self, names: Mapping[int, str]) -> dict[int, str]:
         """Vegetation that is parted by height has the standard names, whatever it was learned as."""
-        return {**names, **{code: ASPRS[code] for code in (VEGETATION if self.vegetation_heights else ())}}
+        return {
+            **self.names,
+            **names,
+            **{code: ASPRS[code] for code in (VEGETATION if self.vegetation_heights else ())},
+        }
 
-    def may_change(self, cloud: Cloud, stored: np.ndarray, classes: Sequence[int]) -> np.ndarray:
-        """Which points may get another class, if they are usable."""
+    def may_change(
+        self, cloud: Cloud, stored: np.ndarray, classes: Sequence[int], settled: Settled | None = None
+    ) -> np.ndarray:
+        """Which points may get another class, if they are usable. `settled` is what the labeller says of them."""
+        if settled is not None:
+            if not self.relabel and self.from_classes is None:
+                return settled.roles == Role.OPEN
+            return self.may_change(cloud, settled.codes, classes) & (settled.roles < Role.PAINTED)
         if self.relabel:
             return np.ones(len(cloud), bool)
         if self.from_classes is not None:

@@ -16,11 +16,12 @@ import msgspec
 
 from fewpoint.errors import FewpointError, FileError, blaming, warn
 from fewpoint.io import files
+from fewpoint.pipeline.corrections import Corrections
 
 Stamp = tuple[int, int, int]
 Value = TypeVar("Value")
 
-_LAYOUT = 4  # raise this when the scratch files or the tiles change, so that no run resumes from older ones
+_LAYOUT = 5  # raise this when the scratch files or the tiles change, so that no run resumes from older ones
 _SUFFIX = ".fewpoint-scratch"
 _LOCK, _OUTPUTS = "lock", "outputs.json"
 _BUSY = "another fewpoint is writing this output: wait for it, or stop it"
@@ -35,6 +36,7 @@ class ScanFile(msgspec.Struct, frozen=True):
     meridian: float | None  # about which it is projected, if it is in degrees
     system: str | None  # equal for scans in one coordinate system
     is_example: bool
+    corrections: Corrections | None = None
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -130,7 +132,7 @@ class Scratch:
         """Be the only writer of the outputs. The folder is removed afterwards, unless it holds work to resume."""
         with blaming(self.folder):
             self.folder.mkdir(exist_ok=True)
-            lock = _try_lock(self.folder)
+            lock = try_lock(self.folder)
         if lock is None:
             raise FileError(self.outputs[0], _BUSY)
         keep = True
@@ -157,7 +159,7 @@ class Scratch:
         for other in self.folder.parent.glob(f".*{_SUFFIX}"):
             shared = names.intersection(read_note(other / _OUTPUTS, list[str]) or ())
             if other != self.folder and shared:
-                if (lock := _try_lock(other)) is None:
+                if (lock := try_lock(other)) is None:
                     raise FileError(self.folder.with_name(min(shared)), _BUSY)
                 lock.release()
 
@@ -167,7 +169,7 @@ class Scratch:
                 path.unlink()
 
 
-def _try_lock(folder: Path) -> filelock.BaseFileLock | None:
+def try_lock(folder: Path) -> filelock.BaseFileLock | None:
     """The system frees it when its process ends, however that happens."""
     lock = filelock.FileLock(folder / _LOCK)
     try:

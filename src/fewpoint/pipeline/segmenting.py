@@ -1,7 +1,7 @@
 """The main job from end to end: check, learn or load a model, and label the scans."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from fewpoint.methods.pyramid.classifier.trust import estimate_trust
 from fewpoint.methods.registry import Recipe
 from fewpoint.model import storage
 from fewpoint.model.model import Model
+from fewpoint.pipeline.corrections import Corrections
 from fewpoint.pipeline.labelling import Survey
 from fewpoint.pipeline.learning import Examples, Sources
 from fewpoint.pipeline.rules import Options
@@ -51,6 +52,7 @@ def segment_files(
     overwrite: bool = False,
     scheduler: str | None = None,
     tile_points: int = TILE_POINTS,
+    corrections: Mapping[Path, Corrections] | None = None,
     report: Path | None = None,
     announce: Callable[[list[dict[str, Any]]], None] = lambda classes: None,
 ) -> Outcome:
@@ -58,7 +60,7 @@ def segment_files(
     if isinstance(model_or_request, Model) and options.policy.stated is None:
         options = dataclasses.replace(options, policy=LabelPolicy(model_or_request.unlabelled_codes))
     examples = () if isinstance(model_or_request, Model) else model_or_request.sources.examples
-    survey = Survey(paths, outputs, options, overwrite, examples)
+    survey = Survey(paths, outputs, options, overwrite, examples, corrections)
     survey.check_outputs()
     with survey.scratch.claimed():
         if isinstance(model_or_request, Model):

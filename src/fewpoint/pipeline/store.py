@@ -23,6 +23,7 @@ from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.roofs import LowestSurface
 from fewpoint.spatial.scan import Excerpt
 
+OWN_PREFIX = "fewpoint "  # of the columns that are no attributes
 LABEL = "fewpoint label"  # the field that carries the labels to learn from. A chunk that has none may lack it.
 XYZ = "fewpoint xyz"
 ROLE = "fewpoint role"  # for a job that measures heights: the sum of those of these that hold for a point
@@ -60,8 +61,12 @@ class Stored(NamedTuple):
 
     def ranks(self, chunk: int) -> np.ndarray:
         """Each point's place in its chunk's file."""
+        return self.column(chunk, _RANKS)
+
+    def column(self, chunk: int, name: str) -> np.ndarray:
+        """In the order of the chunk's runs."""
         with safetensors.safe_open(_chunk_file(self.folder, chunk), "np") as columns:
-            return columns.get_tensor(_RANKS)
+            return columns.get_tensor(name)
 
 
 class Part(NamedTuple):
@@ -112,7 +117,7 @@ def gather(parts: Sequence[Part], core: Box, white: int) -> Excerpt:
     columns = {XYZ: cloud.xyz, **cloud.fields}
     if labelled := any(part.scan.has_labels for part in parts):
         columns[LABEL] = np.full(len(cloud), UNLABELLED, np.int64)
-    _read_into(columns, parts, white)
+    read_into(columns, parts, white)
     in_core = np.repeat(core.holds(runs), runs[:, COUNT])
     return Excerpt(cloud, core, in_core, np.where(in_core, columns[LABEL], UNLABELLED) if labelled else None)
 
@@ -122,11 +127,12 @@ def gather_core(parts: Sequence[Part], core: Box, name: str) -> np.ndarray:
     parts = [part._replace(runs=part.runs[core.holds(part.runs)]) for part in parts]
     n_points = sum(int(part.runs[:, COUNT].sum()) for part in parts)
     column = np.empty((n_points, 3)) if name == XYZ else np.empty(n_points, np.uint8)
-    _read_into({name: column}, parts, white=1)
+    read_into({name: column}, parts, white=1)
     return column
 
 
-def _read_into(columns: dict[str, np.ndarray], parts: Sequence[Part], white: int) -> None:
+def read_into(columns: dict[str, np.ndarray], parts: Sequence[Part], white: int) -> None:
+    """Fill these columns from the runs of the parts. One that a chunk lacks is left as it is."""
     runs = np.concatenate([part.runs for part in parts])
     scan_of_run = [part.scan for part in parts for _ in part.runs]
     starts = np.cumsum(runs[:, COUNT]) - runs[:, COUNT]
@@ -199,7 +205,7 @@ def _spill_chunk(folder: Path, number: int, cloud: Cloud, lattice: Lattice) -> _
     inner = np.percentile(cloud.xyz[:: len(x) // 5000 + 1, :2], [_STRAY_PERCENT, 100 - _STRAY_PERCENT], axis=0)
     footprint = Footprint([x.min(), y.min(), x.max(), y.max()], inner.ravel().tolist())
     bare = Cloud(cloud.xyz)
-    bare.update({name: values for name, values in cloud.fields.items() if name not in (LABEL, ROLE)})
+    bare.update({name: values for name, values in cloud.fields.items() if not name.startswith(OWN_PREFIX)})
     return _SpilledChunk(runs, footprint, Overview.of(bare, lattice))
 
 

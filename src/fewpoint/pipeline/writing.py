@@ -95,7 +95,9 @@ class _ScanWriter:
         usable = policy.is_usable(cloud)
         cloud = cloud if options.point_format is None else las.upgraded(cloud, options.point_format)
         stored = policy.stored_labels(cloud, options.field, self.destination.legend)
-        asked = usable & options.may_change(cloud, stored, self.classes)
+        corrections = self.job.scan.corrections
+        settled = corrections.read(self.totals["points"], stored) if corrections else None
+        asked = usable & options.may_change(cloud, stored, self.classes, settled)
         of_usable = self._from_tiles(chunk, ".npy", np.uint64)  # NumPy copies numbers far faster than records
         answers = of_usable.compress(asked[usable]).view(ANSWER)
         codes = self.model.classes.take(answers["best"])
@@ -104,11 +106,16 @@ class _ScanWriter:
             codes = options.parted_by_height(codes, above_ground[asked], self.classes)
 
         result = Result(asked, codes, answers["noise"])
-        if not (accepted := options.accepts(codes, answers["noise"], answers["confidence"])).all():
+        accepted = options.accepts(codes, answers["noise"], answers["confidence"])
+        if corrections:
+            accepted &= ~np.isin(codes, corrections.locked) | (answers["noise"] > 0)
+        if not accepted.all():
             result = Result(asked.copy(), codes[accepted], answers["noise"][accepted])
             result.points[asked] = accepted
         self._count(stored, of_usable.view(ANSWER), result)
         blank = options.policy.blank_in_scan(policy.is_las(cloud), self.classes)
+        if settled is not None:
+            stored, result = settled.codes, result.over(settled.is_recoded, settled.codes)
         labelled = self.destination.with_result(cloud, stored, blank, result)
 
         if options.confidence or self.sketch:

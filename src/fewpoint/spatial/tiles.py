@@ -37,6 +37,7 @@ class Tile(NamedTuple):
     spacing: Spacing | None = None
     roofs: Roofs | None = None
     fingerprint: Hashable = None  # equal for equal tiles, if their features are worth keeping
+    by_square: bool = False  # whether each square of the core is to be a batch of its own
 
 
 def plan_cores(

@@ -27,9 +27,13 @@ class Pool:
     def add(self, features: Features, rows: np.ndarray, points: np.ndarray) -> None:
         """Some points of a tile: their rows in its features, and their numbers in the scan."""
         drawn = self._rng.choice(len(points), min(len(points), _POINTS_A_TILE), replace=False)
-        self._points.append(points[drawn])
-        self._scaled.append(self._classifier.scaling(features.matrix(rows[drawn])))
-        self._masses.append(np.full(len(drawn), len(points) / len(drawn)))
+        self.add_drawn(features.matrix(rows[drawn]), points[drawn], len(points) / len(drawn))
+
+    def add_drawn(self, features: np.ndarray, points: np.ndarray, mass: float) -> None:
+        """Points x features, of points that each stand for `mass` others."""
+        self._points.append(points)
+        self._scaled.append(self._classifier.scaling(features))
+        self._masses.append(np.full(len(points), mass))
 
     def pick(self, context: Context, count: int) -> np.ndarray:
         """The numbers of up to `count` points, best first. Each pick then counts as labelled."""

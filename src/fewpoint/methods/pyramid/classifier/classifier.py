@@ -19,10 +19,10 @@ from fewpoint.methods.pyramid.classifier.local import follow_labels
 from fewpoint.methods.pyramid.classifier.patches import OwnLabels
 from fewpoint.methods.pyramid.classifier.ridge import Regression
 from fewpoint.methods.pyramid.classifier.sample import Cells, Sample, draw_sample
-from fewpoint.methods.pyramid.classifier.smoothing import smooth_probabilities
+from fewpoint.methods.pyramid.classifier.smoothing import smooth_probabilities, softmax
 from fewpoint.methods.pyramid.classifier.trees import Trees
 from fewpoint.methods.pyramid.config import PyramidConfig
-from fewpoint.methods.pyramid.features.extractor import PyramidBatch
+from fewpoint.methods.pyramid.features.extractor import PyramidBatch, Table
 from fewpoint.methods.pyramid.features.schema import Feature
 
 _MAKING = threading.Lock()  # batches that need the same ensemble wait for one of them to make it
@@ -41,14 +41,34 @@ class PyramidClassifier:
     def fit(self, examples: Iterable[LabelledTile], n_classes: int) -> None:
         def noting_names() -> Iterator[LabelledTile]:
             for example in examples:
-                self._adopt_features(example.features.names, example.features.attributes)
+                self.adopt_features(example.features.names, example.features.attributes)
                 yield example
 
-        self.scaling, self.sample = draw_sample(noting_names(), n_classes, self.seed)
+        scaling, sample = draw_sample(noting_names(), n_classes, self.seed)
+        self.fit_sample(scaling, sample)
+
+    def fit_sample(self, scaling: Scaling, sample: Sample) -> None:
+        """Learn from a sample that is drawn already, of the features that `adopt_features` named."""
+        self.scaling, self.sample = scaling, sample
+        self.leanings = np.zeros(sample.n_classes, np.float32)
         self._bimodality = bimodality(self.sample.unlabelled)
         if self.earlier_anchors is not None:
             self.sample = self.sample._replace(anchors=self._anchors_that_hold(self.earlier_anchors))
         self._ensembles = {self.own_context: self._fit_ensemble(self.own_context)}
+
+    def with_leanings(self, leanings: np.ndarray) -> "PyramidClassifier":
+        """The classifier that adds these to the scores of its classes, and so gives more or less of each."""
+        leaning = copy.copy(self)
+        leaning.leanings = leanings.astype(np.float32)
+        return leaning
+
+    def with_reordered_classes(self, new_class: np.ndarray) -> "PyramidClassifier":
+        """The same classifier, with each class under another number."""
+        if (new_class == np.arange(len(new_class))).all():
+            return self
+        reordered = self.with_merged_classes(new_class)
+        reordered._ensembles = {self.own_context: self.ensemble(self.own_context).reordered(new_class)}
+        return reordered
 
     def with_merged_classes(self, new_class: np.ndarray) -> "PyramidClassifier":
         """The classifier that its sample gives when each class is renumbered, and some become one."""
@@ -59,6 +79,7 @@ class PyramidClassifier:
         labelled, anchors = (each._replace(classes=new_class[each.classes]) for each in (labelled, anchors))
         merged = copy.copy(self)
         merged.sample = Sample(labelled.select(order), patches[order], unlabelled, anchors)
+        merged.leanings = (np.bincount(new_class, self.leanings) / np.bincount(new_class)).astype(np.float32)
         merged._ensembles, merged._familiarities = {}, {}
         return merged
 
@@ -74,17 +95,24 @@ class PyramidClassifier:
         ensemble = self.ensemble(context)
         n_classes = len(ensemble.bias)
         scores = ensemble.score_batch(batch, self.scaling)
+        if self.leanings.any():
+            scores[:, :n_classes] += self.leanings
         if labels is not None and len(labels.cells) and self.config.local:
             follow_labels(scores, batch, labels, n_classes, self.scaling, stretch_of(self.weights(context)))
         rounds = density.smoothing_rounds(self.config.smoothing, context.sparseness)
         return smooth_probabilities(scores, batch.graph, batch.squares, rounds)[:, :n_classes]
 
-    def familiarity(self, batch: PyramidBatch, context: Context, is_foreign: bool, rough: bool) -> np.ndarray:
-        """How like the examples each cell is, from 0 to 1."""
+    def draft_proba(self, features: np.ndarray, context: Context) -> np.ndarray:
+        """For lone cells x features. With no neighbours to agree with, they are rougher than a batch's."""
+        scores = self.ensemble(context).score_tables([Table.of_rows(features)], self.scaling)
+        return softmax(scores[:, : len(self.leanings)] + self.leanings)
+
+    def familiarity(self, context: Context) -> Familiarity:
+        """What tells how like the examples cells are."""
         with _MAKING:
             if context not in self._familiarities:
                 self._familiarities[context] = Familiarity.of(self.scaling, self.sample, self.weights(context))
-        return self._familiarities[context](batch, context.sparseness, is_foreign, rough)
+        return self._familiarities[context]
 
     def weights(self, context: Context) -> np.ndarray:
         """Of each feature. One that did not vary in the examples counts only if none did."""
@@ -104,6 +132,7 @@ class PyramidClassifier:
         (waves, weights), bias, trees, *blending = self.ensemble(self.own_context)
         labelled, patches, unlabelled, anchors = self.sample
         state = {"weights": weights, "bias": bias, "patches": patches, "unlabelled": unlabelled}
+        state["leanings"] = self.leanings
         state["blending"] = np.array(blending, float)
         for prefix, part in ("waves", waves), ("scaling", self.scaling), ("labelled", labelled), ("anchors", anchors):
             state |= prefixed(prefix, part._asdict())
@@ -121,7 +150,7 @@ class PyramidClassifier:
             present[..., columns] = stored
             return present
 
-        self._adopt_features(names, extractor.attributes)
+        self.adopt_features(names, extractor.attributes)
         self.scaling = Scaling(rearranged(state["scaling.mean"]), rearranged(state["scaling.gain"]))
         labelled, anchors = (Cells(**section(state, prefix)) for prefix in ("labelled", "anchors"))
         self.sample = Sample(
@@ -130,6 +159,7 @@ class PyramidClassifier:
             rearranged(state["unlabelled"]),
             anchors._replace(features=rearranged(anchors.features)),
         )
+        self.leanings = state["leanings"]
         self._bimodality = bimodality(self.sample.unlabelled)
         waves = RandomFourierFeatures(**section(state, "waves"))
         waves = waves._replace(features=columns[waves.features])
@@ -140,7 +170,7 @@ class PyramidClassifier:
         regression = Regression(waves, state["weights"])
         self._ensembles = {self.own_context: Ensemble(regression, state["bias"], trees, *state["blending"].tolist())}
 
-    def _adopt_features(self, names: Sequence[str], attributes: tuple[str, ...]) -> None:
+    def adopt_features(self, names: Sequence[str], attributes: tuple[str, ...]) -> None:
         self.features = [Feature.named(name) for name in names]
         self.own_context = Context(attributes)
 

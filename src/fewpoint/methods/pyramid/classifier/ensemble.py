@@ -1,11 +1,12 @@
 """A ridge regression and trees, fitted to one sample and blended. `fit_ensemble` reads as the steps."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fewpoint.methods.pyramid.classifier import feature_weights as weighting
-from fewpoint.methods.pyramid.classifier.fourier import RandomFourierFeatures, Scaling, score_batch
+from fewpoint.methods.pyramid.classifier.fourier import RandomFourierFeatures, Scaling, score_tables
 from fewpoint.methods.pyramid.classifier.guesses import self_training_cells
 from fewpoint.methods.pyramid.classifier.ridge import NormalEquations, Regression
 from fewpoint.methods.pyramid.classifier.sample import Cells, Sample
@@ -45,18 +46,30 @@ class Ensemble(NamedTuple):
         """Samples x classes, from samples x scaled features."""
         scores = self.regression.scores(scaled) + self.bias
         if self.trees:
-            table = Table(np.ascontiguousarray(scaled), np.arange(len(scaled), dtype=np.int32))
+            table = Table.of_rows(np.ascontiguousarray(scaled))
             self.trees.blend_into(scores, [table], Scaling.none(scaled.shape[1]), self._blend)
         return scores
 
-    def score_batch(self, batch: PyramidBatch, scaling: Scaling) -> np.ndarray:
-        """The same for a batch, padded to whole vectors of classes."""
-        scores = score_batch(batch, scaling, *self.regression, self.bias)
+    def score_tables(self, tables: Sequence[Table], scaling: Scaling) -> np.ndarray:
+        """The same for features in tables, padded to whole vectors of classes."""
+        scores = score_tables(tables, scaling, *self.regression, self.bias)
         if self.trees:
-            self.trees.blend_into(scores, batch.tables, scaling, self._blend)
+            self.trees.blend_into(scores, tables, scaling, self._blend)
+        return scores
+
+    def score_batch(self, batch: PyramidBatch, scaling: Scaling) -> np.ndarray:
+        """Those of a batch's tables, with the say of its segments."""
+        scores = self.score_tables(batch.tables, scaling)
         if self.pooling:
             pool_over_segments(scores, batch, self.pooling)
         return scores
+
+    def reordered(self, new_class: np.ndarray) -> "Ensemble":
+        """With each class under another number."""
+        old_class = np.argsort(new_class)
+        regression = self.regression._replace(weights=np.ascontiguousarray(self.regression.weights[:, old_class]))
+        trees = self.trees and self.trees._replace(classes=new_class.astype(np.uint8)[self.trees.classes])
+        return self._replace(regression=regression, bias=self.bias[old_class], trees=trees)
 
     @property
     def _blend(self) -> Blend:

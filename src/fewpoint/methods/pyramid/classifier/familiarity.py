@@ -42,13 +42,17 @@ class Familiarity(NamedTuple):
         sizes = np.bincount(group)
         middles = np.cumsum(sizes) - (sizes + 1) // 2
 
-        def distances(span: slice) -> np.ndarray:
-            return nearest_distances(self.scaling(batch.matrix(middles[span])) * self.stretch, self.references)
+        def of_span(span: slice) -> np.ndarray:
+            return self.of_rows(batch.matrix(middles[span]), sparseness, is_foreign)
 
-        distance = np.concatenate(parallel.each(distances, parallel.spans(len(middles), _CELLS_A_JOB)))
+        return np.concatenate(parallel.each(of_span, parallel.spans(len(middles), _CELLS_A_JOB)))[group]
+
+    def of_rows(self, features: np.ndarray, sparseness: float, is_foreign: bool) -> np.ndarray:
+        """The same for cells x features."""
+        distance = nearest_distances(self.scaling(features) * self.stretch, self.references)
         penalty = (1 + _DENSITY_PENALTY * max(abs(sparseness) - _ALIKE_OCTAVES, 0)) * _FOREIGN_PENALTY**is_foreign
         remoteness = distance * np.float32(penalty / (_HALF_FAMILIAR * self.usual_distance))
-        return (1 / (1 + remoteness**_STEEPNESS))[group]
+        return 1 / (1 + remoteness**_STEEPNESS)
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:

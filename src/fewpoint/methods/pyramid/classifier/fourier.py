@@ -1,11 +1,12 @@
 """Random Fourier features: sines of random sums of a few features each."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fewpoint._utils import parallel
-from fewpoint.methods.pyramid.features.extractor import PyramidBatch
+from fewpoint.methods.pyramid.features.extractor import Table
 from fewpoint.ops.simd import WIDTH, aligned, kernel, load, maximum, minimum, sin_turns, splat, store, transpose
 
 TERMS = 4  # features in each sum
@@ -76,24 +77,25 @@ class RandomFourierFeatures(NamedTuple):
         return out[:, : len(scaled)]
 
 
-def score_batch(
-    batch: PyramidBatch, scaling: Scaling, waves: RandomFourierFeatures, weights: np.ndarray, bias: np.ndarray
+def score_tables(
+    features: Sequence[Table], scaling: Scaling, waves: RandomFourierFeatures, weights: np.ndarray, bias: np.ndarray
 ) -> np.ndarray:
-    """`waves(scaling(batch.matrix())).T @ weights + bias` in one kernel, padded to whole vectors of classes."""
-    tables, rows_of_cells = zip(*batch.tables, strict=True)
+    """`waves(scaling(features)).T @ weights + bias` in one kernel, padded to whole vectors of classes."""
+    tables, rows_of_cells = zip(*features, strict=True)
+    n_cells = len(rows_of_cells[0])
     if sum(table.shape[1] for table in tables) != len(scaling.mean):
         raise ValueError("the batch does not have the features that the classifier was fitted on")
     n_classes = len(bias)
     width = n_classes + -n_classes % WIDTH
     offsets = np.append(bias, [_NO_CLASS] * (width - n_classes)).astype(np.float32)
     by_class = np.ascontiguousarray(np.pad(weights.T, ((0, -n_classes % _CLASSES_AT_ONCE), (0, 0))), np.float32)
-    out = aligned(batch.n_cells, width)
+    out = aligned(n_cells, width)
 
     def score(span: slice) -> None:
         scratch = aligned(2, len(scaling.mean), WIDTH), aligned(_WAVES_AT_ONCE, 2, WIDTH), aligned(2, width, WIDTH)
         _score(tables, rows_of_cells, span.start, span.stop, *scaling, *waves, by_class, offsets, *scratch, out)
 
-    parallel.each(score, parallel.spans(batch.n_cells, _CELLS_A_JOB))
+    parallel.each(score, parallel.spans(n_cells, _CELLS_A_JOB))
     return out
 
 

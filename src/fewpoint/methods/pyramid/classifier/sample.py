@@ -12,8 +12,8 @@ from fewpoint.methods.pyramid.classifier.patches import OwnLabels, find_patches,
 from fewpoint.methods.pyramid.features.extractor import PyramidBatch
 
 CELLS_A_DAB = 16  # that are drawn, on average
+LABELLED_CELLS, UNLABELLED_CELLS = 12_000, 2000
 
-_LABELLED_CELLS, _UNLABELLED_CELLS = 12_000, 2000
 _MOST_IMBALANCE = 6  # a class counts for at most this many times the dabs of the middle one
 _MOST_DABS = 500  # of the average class. Past this, more labels must not weaken the ridge further.
 
@@ -50,24 +50,26 @@ class Sample(NamedTuple):
         return float(self.labelled.weights.sum()) / self.n_classes
 
 
-class _Drawn(NamedTuple):
+class Drawn(NamedTuple):
+    """Cells that were drawn for a sample, before their features are scaled."""
+
     priorities: np.ndarray  # the lowest are kept
     groups: np.ndarray  # a class or, for an unlabelled cell, one more than the last
     weights: np.ndarray
     patches: np.ndarray
     features: np.ndarray
 
-    def select(self, rows: np.ndarray) -> "_Drawn":
-        return _Drawn(*(each[rows] for each in self))
+    def select(self, rows: np.ndarray) -> "Drawn":
+        return Drawn(*(each[rows] for each in self))
 
 
 def draw_sample(examples: Iterable[LabelledTile], n_classes: int, seed: int) -> tuple[Scaling, Sample]:
     """Priority sampling: each cell has a random key over its weight, and the lowest are kept. So tiles can arrive one
     at a time, and a cell that is kept stands for those that are not."""
-    quotas = np.append(np.full(n_classes, _LABELLED_CELLS // n_classes), _UNLABELLED_CELLS)
+    quotas = np.append(np.full(n_classes, LABELLED_CELLS // n_classes), UNLABELLED_CELLS)
     class_dabs = np.zeros(n_classes)
     n_numbered = 0
-    kept: list[_Drawn] = []
+    kept: list[Drawn] = []
     for number, example in enumerate(examples):
         for fresh, dabs in _draw_from_tile(example, quotas, seed + number):
             class_dabs += dabs
@@ -78,15 +80,19 @@ def draw_sample(examples: Iterable[LabelledTile], n_classes: int, seed: int) -> 
     drawn = _merged(kept, quotas)
 
     n_labelled = np.searchsorted(drawn.groups, n_classes)
-    scaling = Scaling.of(drawn.features[n_labelled:])
-    scaled = scaling(drawn.features)
-    classes = drawn.groups[:n_labelled]
-    weights = _weights(drawn.priorities[:n_labelled], classes, drawn.weights[:n_labelled], class_dabs)
-    labelled = Cells(scaled[:n_labelled], classes, weights)
-    return scaling, Sample(labelled, drawn.patches[:n_labelled], scaled[n_labelled:], labelled.select(slice(0)))
+    unlabelled = drawn.features[n_labelled:]
+    scaling = Scaling.of(unlabelled)
+    return scaling, sample_of(drawn.select(np.arange(n_labelled)), class_dabs, unlabelled, scaling)
 
 
-def _draw_from_tile(example: LabelledTile, quotas: np.ndarray, seed: int) -> Iterable[tuple[_Drawn, np.ndarray]]:
+def sample_of(drawn: Drawn, class_dabs: np.ndarray, unlabelled: np.ndarray, scaling: Scaling) -> Sample:
+    """From labelled cells in the order of their classes, which stand for that many dabs of each."""
+    weights = _weights(drawn.priorities, drawn.groups, drawn.weights, class_dabs)
+    labelled = Cells(scaling(drawn.features), drawn.groups, weights)
+    return Sample(labelled, drawn.patches, scaling(unlabelled), labelled.select(slice(0)))
+
+
+def _draw_from_tile(example: LabelledTile, quotas: np.ndarray, seed: int) -> Iterable[tuple[Drawn, np.ndarray]]:
     """For each batch: its own sample, and its dabs of each class."""
     features, labels = example
     n_classes = len(quotas) - 1
@@ -94,31 +100,31 @@ def _draw_from_tile(example: LabelledTile, quotas: np.ndarray, seed: int) -> Ite
     of_tile = OwnLabels.of(features.row_of_point, labels, n_classes)
     n_cells = sum(rows.stop - rows.start for rows, _ in features.batches)
 
-    def of_batch(job: tuple[slice, Callable[[], PyramidBatch]]) -> tuple[_Drawn, np.ndarray]:
+    def of_batch(job: tuple[slice, Callable[[], PyramidBatch]]) -> tuple[Drawn, np.ndarray]:
         rows, make_batch = job
         batch, own, own_keys = make_batch(), of_tile.within(rows), keys[rows]
         patches, weights = find_patches(batch, own)
         unlabelled = np.flatnonzero(own_keys < 2 * quotas[-1] / n_cells)
         blank = np.zeros(len(unlabelled), np.int64)
-        candidates = _Drawn(
+        candidates = Drawn(
             priorities=np.append(own_keys[own.cells] / weights, own_keys[unlabelled]),
             groups=np.append(own.classes, blank + n_classes),
             weights=np.append(weights, blank),
             patches=np.append(patches, blank),
             features=np.append(own.cells, unlabelled),  # only the numbers of the cells, until they are chosen
         )
-        drawn = candidates.select(_lowest(candidates.priorities, candidates.groups, quotas))
+        drawn = candidates.select(lowest(candidates.priorities, candidates.groups, quotas))
         return drawn._replace(features=batch.matrix(drawn.features)), np.bincount(own.classes, weights, n_classes)
 
     return (parallel.imap if len(features.batches) > 1 else map)(of_batch, features.batches)
 
 
-def _merged(parts: list[_Drawn], quotas: np.ndarray) -> _Drawn:
-    drawn = _Drawn(*map(np.concatenate, zip(*parts, strict=True)))
-    return drawn.select(_lowest(drawn.priorities, drawn.groups, quotas))
+def _merged(parts: list[Drawn], quotas: np.ndarray) -> Drawn:
+    drawn = Drawn(*map(np.concatenate, zip(*parts, strict=True)))
+    return drawn.select(lowest(drawn.priorities, drawn.groups, quotas))
 
 
-def _lowest(priorities: np.ndarray, groups: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+def lowest(priorities: np.ndarray, groups: np.ndarray, quotas: np.ndarray) -> np.ndarray:
     """Group by group, the cells that are drawn. Each group keeps a dab's worth, however unlucky its keys."""
     order = np.argsort(groups + priorities / (1 + priorities))
     ordered = groups[order]

@@ -33,6 +33,11 @@ class Table(NamedTuple):
     values: np.ndarray  # a multiple of 16 wide
     row_of_cell: np.ndarray
 
+    @classmethod
+    def of_rows(cls, values: np.ndarray) -> "Table":
+        """With a row for each cell."""
+        return cls(values, np.arange(len(values), dtype=np.int32))
+
 
 class PyramidBatch(NamedTuple):
     """The features of the base cells of some whole squares. No score in them depends on a score outside."""

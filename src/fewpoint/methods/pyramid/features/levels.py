@@ -60,7 +60,7 @@ class _BatchCells(NamedTuple):
 def build_pyramid(tile: Tile, calibration: Calibration) -> Pyramid:
     squares = calibration.grid.lattice.squares(tile.cloud.xyz)
     order = squares.order()
-    batches, in_core = _deal_batches(squares, order, tile.core)
+    batches, in_core = _deal_batches(squares, order, tile)
     corner = _middle_cube(tile.cloud.xyz, squares, order, calibration.grid)
     core = tile.core and Box(*((np.array(tile.core) - np.tile(corner[:2], 2)) * SQUARE).tolist())
 
@@ -77,13 +77,14 @@ def build_pyramid(tile: Tile, calibration: Calibration) -> Pyramid:
     return Pyramid(joiner.levels(), joiner.fields, joiner.cell_of_point, starts, joiner.footings, in_core, corner, core)
 
 
-def _deal_batches(squares: Squares, order: np.ndarray, core: Box | None) -> tuple[list[Points], np.ndarray]:
+def _deal_batches(squares: Squares, order: np.ndarray, tile: Tile) -> tuple[list[Points], np.ndarray]:
     """The points of each batch, and whether it is in the core. None straddles the core's edge."""
-    in_core = np.ones(len(squares.counts), bool) if core is None else core.holds(squares.places)
+    in_core = np.ones(len(squares.counts), bool) if tile.core is None else tile.core.holds(squares.places)
     ends = np.cumsum(squares.counts)
     size = np.clip(len(order) // _BATCHES_A_TILE, *_BATCH_POINTS)
     stretch = (ends - squares.counts // 2) // size
-    firsts = np.flatnonzero(np.diff(2 * stretch + in_core, prepend=-1))
+    starts_batch = np.diff(2 * stretch + in_core, prepend=-1) != 0
+    firsts = np.flatnonzero(starts_batch | (in_core & tile.by_square))
     batches: list[Points] = [*np.split(order, ends[firsts[1:] - 1])] if len(firsts) > 1 else [slice(None)]
     return batches, in_core[firsts]
 
