@@ -32,7 +32,7 @@ for path in sys.argv[1:]:
         for points in reader.chunk_iterator(2_000_000):
             pass
 """
-NO_DRAWING = "WebGL2RenderingContext.prototype.drawArrays = () => {};"
+NO_DRAWING = "window.requestAnimationFrame = () => 0;"
 WATCH = """() => {
     addEventListener("pointerup", () => (window.lifted = performance.now()), true);
     const note = ([{oldValue}]) => oldValue === document.body.dataset.revision || (window.shown = performance.now());
@@ -67,10 +67,11 @@ def paint_dabs(folder, labels):
             project.add(edits.Paint(f"dabs {code}", code, points))
 
 
-def stroke_seconds(tab, places):
+def stroke_seconds(tab):
+    """The median of a few, around the middle of the view."""
     times = []
-    for number, place in enumerate(places):
-        (pixel,) = tab.pixels([place])
+    for number, offset in enumerate(np.random.default_rng(0).uniform(-70, 70, (7, 2))):
+        pixel = np.array([840, 340]) + offset
         tab.press(str(number % 2 + 1))
         tab.drag_pixels([pixel, pixel + 5])
         assert tab.status.startswith("Painted"), tab.status
@@ -98,17 +99,16 @@ def measure(browser, paths, cloud, dabs):
     try:
         tab, figures["until all the overview has labels, s"] = timed(Tab, context, labeller)
         tab.page.evaluate(WATCH)
-        places = np.random.default_rng(0).permutation(cloud.xyz[:: len(cloud) // 40])
         middle, width = np.median(cloud.xyz, axis=0), np.ptp(cloud.xyz, axis=0).max()
-        tab.look_at(middle, 1.4 * width)
-        figures["stroke, the tile in view, s"] = stroke_seconds(tab, places[:7])
-        tab.look_at(middle + np.array([width, width, 0]) / 2, 2 * width, tilt=0.6)
-        figures["stroke, to the horizon, s"] = stroke_seconds(tab, (places[7:14] + middle + [width, width, 0]) / 2)
+        tab.look_at(middle, width / 2)
+        figures["a stroke, from above, s"] = stroke_seconds(tab)
+        tab.look_at(middle, width / 2, turn=np.pi / 4, tilt=0.4)
+        figures["with the horizon in view, s"] = stroke_seconds(tab)
         tab.press("f")
-        figures["stroke, all in view, s"] = stroke_seconds(tab, places[14:19] + [0, 0, 0])
-        tab.page.set_default_timeout(0)
-        _, figures["export, s"] = timed(tab.export)
+        figures["with all in view, s"] = stroke_seconds(tab)
         figures["the server's peak, MB"] = max(*peaks, peak_megabytes(labeller))
+        _, figures["export, s"] = timed(tab.export)
+        figures["the peak with that, MB"] = max(*peaks, peak_megabytes(labeller))
     finally:
         labeller.kill()
         context.close()

@@ -4,10 +4,13 @@ import json
 
 import numpy as np
 import pytest
+from painted import exported, labelling, paint
 
 import fewpoint
 from fewpoint import Cloud, FileError, Segmenter, demo
-from fewpoint.labeller.project import Project
+from fewpoint.labeller.requests import NewClass
+from fewpoint.labeller.workbench import Workbench
+from fewpoint.pipeline.painting.export import export
 
 
 def test_the_labeller_asks_about_a_real_class_0_as_fit_does(street, cli, tmp_path):
@@ -15,16 +18,17 @@ def test_the_labeller_asks_about_a_real_class_0_as_fit_does(street, cli, tmp_pat
     labels = np.where(truth == 20, 0, truth)
     fewpoint.write(tmp_path / "scan.ply", cloud.with_labels(labels))
     cli.refuses("fit", "scan.ply", "-o", "model", saying=["code 0", "--unlabelled"])
-    with pytest.raises(FileError, match=r"code 0, which may be a real class"):
-        Project(tmp_path / "scan.ply", tmp_path / "work")
-    project = Project(tmp_path / "scan.ply", tmp_path / "work", unlabelled=[])
-    assert np.array_equal(fewpoint.read(project.export("labelled")).labels, labels)
+    with pytest.raises(FileError, match=r"code 0, which may be a real class"), labelling(tmp_path / "scan.ply"):
+        pass
+    with labelling(tmp_path / "scan.ply", unlabelled=[]) as project:
+        assert np.array_equal(exported(project), labels)
 
 
 def test_a_model_from_the_labeller_remembers_unlabelled(street, cli, tmp_path):
     cloud, truth, dabs = street
     fewpoint.write(tmp_path / "scan.laz", cloud.with_labels(np.where(dabs < 0, 9, dabs)))
-    model = Project(tmp_path / "scan.laz", tmp_path / "work", unlabelled=[9]).export("model")
+    with labelling(tmp_path / "scan.laz", unlabelled=[9]) as project:
+        model = export(project, project.painting, "model")
     assert Segmenter.load(model).summary()["unlabelled"] == [9]
     cli("segment", "scan.laz", "--model", model, "-o", "out.laz")
     assert (fewpoint.read(tmp_path / "out.laz").labels == truth).mean() > 0.95
@@ -33,16 +37,14 @@ def test_a_model_from_the_labeller_remembers_unlabelled(street, cli, tmp_path):
 def test_the_labeller_writes_names_into_text_as_segment_does(street, cli, tmp_path):
     cloud, _, dabs = street
     fewpoint.write(tmp_path / "scan.csv", cloud)
-    project = Project(tmp_path / "scan.csv", tmp_path / "work")
-    for code, name in demo.NAMES.items():
-        project.edit({"action": "class", "name": name, "code": None})
-        given = project.state()["classes"][-1]["code"]
-        project.edit({"action": "paint", "code": given, "points": np.flatnonzero(dabs == code).tolist()})
-    cli("segment", "scan.csv", "--model", project.export("model"), "-o", "out.csv")
-    exported, segmented = (fewpoint.read(path).labels for path in (project.export("labelled"), tmp_path / "out.csv"))
-    assert set(exported) - {""} == set(demo.NAMES.values())
-    assert (exported == segmented).mean() > 0.995
-    assert set(fewpoint.read(project.export("examples")).labels[dabs < 0]) == {""}
+    with labelling(tmp_path / "scan.csv") as project:
+        for code, name in demo.NAMES.items():
+            paint(project, Workbench(project).edit(NewClass(name, name))["number"], dabs == code)
+        labels, examples = exported(project), exported(project, "examples")
+        cli("segment", "scan.csv", "--model", export(project, project.painting, "model"), "-o", "out.csv")
+    assert set(labels) - {""} == set(demo.NAMES.values())
+    assert (labels == fewpoint.read(tmp_path / "out.csv").labels).mean() > 0.995
+    assert set(examples[dabs < 0]) == {""}
 
 
 @pytest.mark.parametrize("names", [("a.laz", "b.ply"), ("b.laz", "a.ply")])

@@ -8,11 +8,11 @@ import pytest
 from conftest import mean_iou
 from hypothesis import given
 from hypothesis import strategies as st
+from painted import exported, labelling
 from scipy.interpolate import LinearNDInterpolator
 
 import fewpoint
 from fewpoint import Cloud, Segmenter, demo, find_noise
-from fewpoint.labeller.project import Project
 from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.point_tree import build_point_tree, points_within
@@ -116,10 +116,9 @@ def test_the_command_and_the_labeller_mark_strays(name, point_format, low, high,
     (report,) = json.loads(cli("segment", name, "--examples", name, "-o", f"out-{name}", "--json").stdout)["scans"]
     assert report["noise"] == np.count_nonzero(found) > 0.9 * np.count_nonzero(expected)
     assert report["points"] == report["filled"] + report["kept"] + report["noise"]
-    project = Project(path, tmp_path / "work")
-    assert project.state()["noise"] == report["noise"]
-    for result in (tmp_path / f"out-{name}", project.export("labelled")):
-        labels = fewpoint.read(result).labels
+    with labelling(path) as project:
+        from_labeller = exported(project)
+    for labels in fewpoint.read(tmp_path / f"out-{name}").labels, from_labeller:
         assert (set(labels[found == 7]), set(labels[found == 18])) == ({low}, {high})
     cli("segment", name, "--examples", name, "-o", f"all-{name}", "--no-noise")
     assert set(fewpoint.read(tmp_path / f"all-{name}").labels) == set(demo.NAMES)

@@ -7,14 +7,16 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 from packaging.requirements import Requirement
+from threadpoolctl import threadpool_info
 
 import fewpoint
-from fewpoint._utils import extras
+from fewpoint._utils import extras, parallel
 
 PACKAGE = Path(fewpoint.__file__).parent
 
@@ -144,3 +146,15 @@ def test_e57_without_its_library_names_the_extra(monkeypatch, tmp_path):
     (tmp_path / "a.e57").write_bytes(b"ASTM-E57")
     with pytest.raises(fewpoint.FileError, match=r"a\.e57: reading E57 needs the extra 'e57'"):
         fewpoint.read(tmp_path / "a.e57")
+
+
+def test_blas_is_held_to_one_thread_from_any_thread():
+    """A server's requests and a cluster's jobs are not on the main thread, which has usually set the limit before."""
+
+    def limits():
+        with parallel.threads():
+            return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    assert limits() == {1}
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(limits).result() == {1}

@@ -1,15 +1,19 @@
 """What users stored with a released version still opens whole. `stored/make_v1.py` made the files."""
 
+import hashlib
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from painted import exported, labelling, paint
 
 import fewpoint
-from fewpoint import FewpointWarning, Segmenter, demo
+from fewpoint import Cloud, FewpointWarning, Segmenter, demo
 from fewpoint.benchmark import Dataset, Setup
-from fewpoint.labeller.project import Project
+from fewpoint.pipeline.painting import edits
+from fewpoint.pipeline.painting.export import export
 from fewpoint.training import Trainer, train
 
 
@@ -54,10 +58,40 @@ def test_a_checkpoint_resumes(v1, blocks_folder, tmp_path):
         assert train(trainer, 11, tmp_path / "w")["steps"] == 11
 
 
-def test_strokes_open_with_their_classes_and_their_redo(v1, labels, tmp_path):
-    shutil.copy(v1 / "scan.laz.strokes.jsonl", tmp_path)
-    project = Project(v1 / "scan.laz", tmp_path, "classification", None)
-    state = project.state()
-    assert {each["code"]: each["name"] for each in state["classes"]} == demo.NAMES
-    assert state["redo"]
-    assert np.array_equal(fewpoint.read(project.export("examples")).labels, np.maximum(labels["dabs"], 0))
+@pytest.mark.parametrize("place", ["work/scan-labels", "scan-labels"])
+def test_strokes_are_found_and_open_with_their_classes_and_their_redo(place, v1, labels, tmp_path, monkeypatch):
+    scan = Path(shutil.copy(v1 / "scan.laz", tmp_path))
+    (tmp_path / "work/scan-labels").mkdir(parents=True)
+    (tmp_path / "scan-labels").mkdir()
+    shutil.copy(v1 / "scan.laz.strokes.jsonl", tmp_path / place)
+    monkeypatch.chdir(tmp_path / "work")
+    dabs = np.maximum(labels["dabs"], 0)
+    with labelling(scan) as project:
+        assert project.painting.names == demo.NAMES
+        assert np.array_equal(exported(project, "examples"), dabs)
+        project.add(edits.Redo("redo"))
+        paint(project, 5, [3])
+    with labelling(scan) as project:  # they are taken up once
+        assert np.array_equal(exported(project, "examples"), [6, 6, 6, 5, *dabs[4:]])
+    assert (tmp_path / place / "scan.laz.strokes.jsonl").read_bytes() == (v1 / "scan.laz.strokes.jsonl").read_bytes()
+
+
+def test_the_strokes_of_two_scans_keep_their_own_classes_and_their_erasures(street, tmp_path):
+    cloud, _, dabs = street
+    erased = np.flatnonzero(dabs == 2)[:10].tolist()
+    scans = [tmp_path / "hedge.laz", tmp_path / "van.laz"]
+    for shift, scan in enumerate(scans):
+        fewpoint.write(scan, Cloud(cloud.xyz + 100 * shift).with_labels(dabs))
+        lines = [
+            {"kind": "strokes", "version": 1, "scan": hashlib.sha256(fewpoint.read(scan).xyz.data).hexdigest()},
+            {"action": "class", "name": scan.stem, "code": 64},
+            {"action": "paint", "code": 64, "points": [0, 1]},
+            {"action": "paint", "code": -1, "points": erased},
+        ]
+        Path(f"{scan}.strokes.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    with labelling(*scans, folder=tmp_path) as project:
+        folder = export(project, project.painting, "examples")
+    for scan in scans:
+        examples = fewpoint.read(folder / scan.name)
+        assert examples.class_names[examples.labels[0]] == scan.stem
+        assert not examples.labels[erased].any()

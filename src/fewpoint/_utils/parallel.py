@@ -45,7 +45,28 @@ class SharedLimit:
 
 
 _controller = cache(ThreadpoolController)
-_serial_blas = SharedLimit(lambda: _controller().limit(limits=1, user_api="blas").restore_original_limits)
+
+
+def _limit_blas() -> Callable[[], None]:
+    """threadpoolctl ignores all threads but the one that last set a limit, until a `with` block ends in that one.
+
+    This limit may be lifted by any thread, so each change is followed by an empty block.
+    """
+
+    def hand_over() -> None:
+        with _controller().limit():
+            pass
+
+    def lift() -> None:
+        limiter.restore_original_limits()
+        hand_over()
+
+    limiter = _controller().limit(limits=1, user_api="blas")
+    hand_over()
+    return lift
+
+
+_serial_blas = SharedLimit(_limit_blas)
 
 
 @cache

@@ -22,21 +22,22 @@ _TURNS = 0.4 + np.arange(8) * np.pi / 4
 
 def suggest(project: Project, layout: Layout, painting: Painting) -> list[dict[str, Any]]:
     """The best first. On a large survey they come from all the tiles that have been labelled so far."""
-    survey, results, features = project.survey, project.results, project.results.features
+    survey, results = project.survey, project.results
     taught = project.taught(painting)
     level = max(math.ceil(math.log(survey.counts.sum() / _POOL_POINTS, 4)), 1)
-    blocks = [(square, level) for square in range(len(survey.counts))]
-    if not survey.is_whole:
-        blocks = [block for block in blocks if features.has_draft(*block)] or [(int(survey.counts.argmax()), level)]
-    features.prepare_drafts(blocks)
+    tiles = [tile for tile in range(len(survey.tiles)) if survey.is_whole or results.drafts.is_at_hand(tile, level)]
 
     pool = Pool(taught.model.adviser("suggestions"))
-    for block, labels in zip(blocks, results.settled(painting, blocks), strict=True):
-        rows, is_stray = features.draft(*block)
-        points = np.flatnonzero((labels.roles == Role.OPEN) & ~is_stray)
-        if len(points):
-            pool.add_drawn(rows[points], np.c_[np.full(len(points), block[0]), points], mass=1)
-    picks = pool.pick(results.context(taught, blocks[0][0]), _SUGGESTIONS).tolist()
+    for tile in tiles or [int(survey.tile_of[survey.counts.argmax()])]:
+        squares = survey.squares_of_tile(tile).tolist()
+        results.drafts.prepare(tile, level)
+        draft = results.drafts.read(tile, level, squares)
+        settled = results.settled(painting, [(square, level) for square in squares])
+        for square, rows, labels in zip(squares, draft.rows, settled, strict=True):
+            points = np.flatnonzero((labels.roles == Role.OPEN) & ~draft.is_stray[rows])
+            if len(points):
+                pool.add_drawn(draft.features[rows[points]], np.c_[np.full(len(points), square), points], mass=1)
+    picks = pool.pick(results.context(taught, squares[0]), _SUGGESTIONS).tolist()
     return [_viewpoint(project, layout, square, survey.points(square, level).xyz[point]) for square, point in picks]
 
 

@@ -42,7 +42,6 @@ class ExportJob:
     def describe(self) -> dict[str, Any]:
         is_running = self.is_running  # first, so that a job which has ended has its result
         return {
-            
             "running": is_running,
             "done": self._done,
             "path": self.path,

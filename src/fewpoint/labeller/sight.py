@@ -41,8 +41,8 @@ def project(view: View, region: np.ndarray, square: int, xyz: np.ndarray, offset
     target, axes = np.array(view.target), np.array(view.axes)
     eye = target, axes, view.focal, view.distance, view.is_parallel
     count = _project(xyz, offset, _cuts(view), *eye, region, points, pixels, positions)
-    points, pixels, positions = (each[:count].copy() for each in (points, pixels, positions))
-    return Seen(np.full(count, square), points, pixels, positions, np.full(count, gap))
+    seen = Seen(np.full(count, square), points[:count], pixels[:count], positions[:count], np.full(count, gap))
+    return seen.select(np.arange(count))  # copies, which free the room that was not needed
 
 
 def is_uncut(view: View, xyz: np.ndarray, offset: np.ndarray) -> np.ndarray:

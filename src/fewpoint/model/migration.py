@@ -38,7 +38,8 @@ def upgraded(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     if header["version"] == 3:
         header = header | {"version": 4}
         if header["method"] == "pyramid":
-            arrays = arrays | {"leanings": np.zeros(len(header["classes"]), np.float32)}
+            arrays = {name: array for name, array in arrays.items() if name != "trees.depth"}
+            arrays["leanings"] = np.zeros(len(header["classes"]), np.float32)
     return header, arrays
 
 

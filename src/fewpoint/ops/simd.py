@@ -190,6 +190,16 @@ def insert_sorted(context: Any, rising: Any, value: Any) -> Any:
 
 
 @intrinsic
+def from_bits(context: Any, word: Any) -> Any:
+    """The inverse of `bits`, for the lowest sixteen of an int64."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        return builder.bitcast(builder.trunc(values[0], ir.IntType(WIDTH)), _BITS)
+
+    return _mask(types.int64), codegen
+
+
+@intrinsic
 def lowest_bit(context: Any, word: Any) -> Any:
     """The position of the lowest set bit of an int64 that is not 0."""
     return types.int64(types.int64), lambda context, builder, signature, values: builder.cttz(values[0], _BIT(1))

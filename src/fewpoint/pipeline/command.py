@@ -122,7 +122,7 @@ def segment(
     choices = {"ignore": _each(ignore), "up": up, "noise": None if noise else False}
     project = None
     if painted:
-        from fewpoint.pipeline.painting import export, survey
+        from fewpoint.pipeline.painting import export
         from fewpoint.pipeline.painting.project import Project
 
         with parallel.threads(threads):
@@ -192,7 +192,7 @@ def segment(
             options,
             overwrite=overwrite,
             scheduler=scheduler,
-            tile_points=survey.TILE_POINTS if corrections else tiles.TILE_POINTS,
+            tile_points=project.survey.tile_points if project and corrections else tiles.TILE_POINTS,
             corrections=corrections,
             report=None if report is None else Path(report),
             announce=on_model,

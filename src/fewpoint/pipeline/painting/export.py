@@ -21,7 +21,7 @@ from fewpoint.pipeline.output import Destination, Result
 from fewpoint.pipeline.painting.painting import Painting
 from fewpoint.pipeline.painting.project import Project
 from fewpoint.pipeline.painting.results import Labels, renumbered
-from fewpoint.pipeline.painting.survey import INDEX_BITS, TILE_POINTS
+from fewpoint.pipeline.painting.survey import INDEX_BITS
 from fewpoint.pipeline.rules import Options
 from fewpoint.pipeline.scratch import hash_of, stamp_of
 
@@ -44,10 +44,11 @@ def export(project: Project, painting: Painting, what: str) -> Path:
         if model is None:
             _write_examples(project, painting, outputs, corrected)
             return target
+        project.results.features.make_room()
         choices = project.choices
         options = Options(field=choices.field or LABELS, unit=choices.unit, names=painting.names)
         outcome = segmenting.segment_files(
-            paths, outputs, model, options, tile_points=TILE_POINTS, corrections=corrected
+            paths, outputs, model, options, tile_points=project.survey.tile_points, corrections=corrected
         )
     if outcome.failed:
         raise outcome.failed[0]
@@ -86,9 +87,7 @@ def _fill_in(project: Project, painting: Painting, numbers: set[int], folder: Pa
 
     with progress.task("Preparing", len(survey.tiles)) as advance:
         for tile in range(len(survey.tiles)):
-            blocks = [
-                (square, 0) for square in np.flatnonzero(survey.tile_of == tile).tolist() if has_corrections(square)
-            ]
+            blocks = [(square, 0) for square in survey.squares_of_tile(tile).tolist() if has_corrections(square)]
             for (square, _), labels in zip(blocks, project.results.settled(painting, blocks), strict=True):
                 _fill_in_square(project, painting, square, labels, numbers, folder)
             advance(1)

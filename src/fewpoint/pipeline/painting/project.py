@@ -19,6 +19,7 @@ from fewpoint.model import storage
 from fewpoint.model.model import Model
 from fewpoint.pipeline.painting import edits, migration
 from fewpoint.pipeline.painting import folder as folders
+from fewpoint.pipeline.painting.drafts import Drafts
 from fewpoint.pipeline.painting.features import FeatureStore
 from fewpoint.pipeline.painting.folder import Choices, Settings
 from fewpoint.pipeline.painting.intake import take_in
@@ -59,7 +60,8 @@ class Project:
                 warn(f"{path} is gone, so the strokes on it are kept but do not count")
         self._gone = {name: identity for name, identity in self._settings.scans.items() if identity in lost}
 
-        self.results = Results(Teacher(FeatureStore(self.survey, self.cache), self.cache))
+        features = FeatureStore(self.survey)
+        self.results = Results(Teacher(features, self.cache), Drafts(features, self.cache))
         self._done, self._undone = [Painting.untouched(self.survey)], list[Painting]()
         self._ids: set[str] = set()
         for line, edit in enumerate(self.journal.edits, 2):

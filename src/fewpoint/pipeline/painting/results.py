@@ -1,6 +1,7 @@
 """The labels that a painting gives: what is settled without the model, and the model's answer for the rest."""
 
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from fewpoint.methods.interface import Context
 from fewpoint.model.model import ExtractedTile
 from fewpoint.model.prediction import Detail, Prediction
 from fewpoint.pipeline.corrections import Role
+from fewpoint.pipeline.painting.drafts import Drafts
 from fewpoint.pipeline.painting.painting import Painting
 from fewpoint.pipeline.painting.survey import INDEX_BITS, find_sorted
 from fewpoint.pipeline.painting.teacher import Taught, Teacher
@@ -19,7 +21,7 @@ from fewpoint.pipeline.painting.teacher import Taught, Teacher
 Block = tuple[int, int]  # a square, and the level that it is thinned to
 
 _KEPT_POINTS = 8_000_000
-_POINTS_A_JUDGED_ONE = 16  # in a draft, familiarity is judged for a few points, and the others take the next one's
+_POINTS_A_JUDGED_ONE = 32  # in a draft, familiarity is judged for a few points, and the others take a neighbour's
 
 
 class Labels(NamedTuple):
@@ -46,7 +48,8 @@ def renumbered(values: np.ndarray, new: Mapping[int, int], other: int = UNLABELL
 class Results:
     """A square at its finest level has the labels that an export gives. A thinned one has drafts of them."""
 
-    def __init__(self, teacher: Teacher) -> None:
+    def __init__(self, teacher: Teacher, drafts: Drafts) -> None:
+        self.drafts = drafts
         self.teacher = teacher
         self.features = teacher.features
         self.survey = teacher.survey
@@ -65,9 +68,10 @@ class Results:
             jobs = [((square, finest[square]), extracted) for square, extracted in some.items()]
             jobs.sort(key=lambda job: -len(job[1].noise))
             parallel.each(lambda job: self._fill_exactly(painting, taught, *job, found[job[0]]), jobs)
-        thinned = [(square, level) for square, level in open_blocks if finest.get(square) != level]
-        self.features.prepare_drafts(thinned)
-        parallel.each(lambda block: self._fill_from_draft(painting, taught, block, found[block]), thinned)
+        thinned = self.by_tile([block for block in open_blocks if finest.get(block[0]) != block[1]])
+        for tile, level in thinned:
+            self.drafts.prepare(tile, level)
+        parallel.each(lambda job: self._fill_from_draft(painting, taught, *job, found), thinned.items())
 
         for block in missing:
             self._cache.put((painting.key, block), max(len(found[block].classes), 1), found[block])
@@ -102,6 +106,13 @@ class Results:
         sure = np.where(roles, np.uint8(255), np.uint8(0))
         return Labels(classes, roles, is_painted, np.zeros(n_points, bool), sure, np.full(n_points, 255, np.uint8))
 
+    def by_tile(self, blocks: Sequence[Block]) -> dict[tuple[int, int], list[int]]:
+        """The squares of the blocks, for each tile and level; the finest first, from whose drafts others are made."""
+        squares: dict[tuple[int, int], list[int]] = {}
+        for square, level in sorted(blocks, key=itemgetter(1)):
+            squares.setdefault((int(self.survey.tile_of[square]), level), []).append(square)
+        return squares
+
     def context(self, taught: Taught, square: int) -> Context:
         conditions = self.survey.tiles[self.survey.tile_of[square]].conditions
         return taught.model.context(conditions.attributes, conditions.known_spacing)
@@ -113,10 +124,10 @@ class Results:
         self, painting: Painting, taught: Taught | None, block: Block, extracted: ExtractedTile, labels: Labels
     ) -> None:
         square, level = block
-        whole, shown = labels, np.s_[:]
-        if level:
-            whole = self.given(painting, (square, 0))
-            shown = np.searchsorted(self.survey.points(square).ids, self.survey.points(*block).ids)  # type: ignore[assignment]
+        whole = self.given(painting, (square, 0)) if level else labels
+        shown = (
+            np.searchsorted(self.survey.points(square).ids, self.survey.points(*block).ids) if level else slice(None)
+        )
         labels.is_stray[:] = (extracted.noise[shown] > 0) & (labels.roles == Role.OPEN)
         if taught is None:
             return
@@ -128,20 +139,33 @@ class Results:
             codes[speaks] = renumbered(whole.classes[speaks], code_of)
         extracted = extracted._replace(context=self.context(taught, square))
         detail = Detail.ROUGH_CONFIDENCE
-        prediction = taught.model.classify(extracted, slice(None), codes, detail, self._is_foreign(square))
-        self._fill(painting, taught, block, prediction.take(shown) if level else prediction, labels)  # type: ignore[arg-type]
+        prediction = taught.model.classify(extracted, shown, codes, detail, self._is_foreign(square))
+        self._fill(painting, taught, block, prediction, labels)
 
-    def _fill_from_draft(self, painting: Painting, taught: Taught | None, block: Block, labels: Labels) -> None:
-        features, is_stray = self.features.draft(*block)
-        labels.is_stray[:] = is_stray & (labels.roles == Role.OPEN)
-        if taught is None:
-            return
-        classifier, context = taught.model.adviser("labelling"), self.context(taught, block[0])
+    def _fill_from_draft(
+        self,
+        painting: Painting,
+        taught: Taught | None,
+        tile_and_level: tuple[int, int],
+        squares: list[int],
+        found: Mapping[Block, Labels],
+    ) -> None:
+        tile, level = tile_and_level
+        draft = self.drafts.read(tile, level, squares)
+        prediction = self._predict_draft(taught, squares[0], draft.features) if taught else None
+        for square, rows in zip(squares, draft.rows, strict=True):
+            labels = found[square, level]
+            labels.is_stray[:] = draft.is_stray[rows] & (labels.roles == Role.OPEN)
+            if taught and prediction:
+                self._fill(painting, taught, (square, level), prediction.take(rows), labels)
+
+    def _predict_draft(self, taught: Taught, square: int, features: np.ndarray) -> Prediction:
+        classifier, context = taught.model.adviser("labelling"), self.context(taught, square)
         judged = features[::_POINTS_A_JUDGED_ONE]
-        familiarity = classifier.familiarity(context).of_rows(judged, context.sparseness, self._is_foreign(block[0]))
+        familiarity = classifier.familiarity(context).of_rows(judged, context.sparseness, self._is_foreign(square))
         familiarity = np.repeat(familiarity, _POINTS_A_JUDGED_ONE)[: len(features)]
         prediction = Prediction.from_probabilities(classifier.draft_proba(features, context), familiarity)
-        self._fill(painting, taught, block, prediction, labels)
+        return prediction._replace(probabilities=None)
 
     def _fill(self, painting: Painting, taught: Taught, block: Block, prediction: Prediction, labels: Labels) -> None:
         """Give the open points the model's answer, unless that is a locked class."""

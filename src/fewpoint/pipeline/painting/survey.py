@@ -72,6 +72,7 @@ class Survey:
         self.names = intake.names
         self.model = model  # only for its features
         self.policy = label_policy
+        self.tile_points = TILE_POINTS
         self._cache = Cache(_CACHED_POINTS)
         self._chunk_cache = Cache(_CACHED_POINTS)
         self._count_own_classes()
@@ -99,6 +100,9 @@ class Survey:
         """Itself, and those of its group that touch it."""
         is_near = (np.abs(self.places - self.places[square]) <= 1).all(axis=1)
         return np.flatnonzero(is_near & (self.group_of == self.group_of[square])).tolist()
+
+    def squares_of_tile(self, tile: int) -> np.ndarray:
+        return np.flatnonzero(self.tile_of == tile)
 
     def squares_of_runs(self, group: int, runs: np.ndarray) -> np.ndarray:
         first, end = np.searchsorted(self.group_of, [group, group + 1])
@@ -182,7 +186,7 @@ class Survey:
         self.tiles: list[TileJob] = []
         self.tile_of = np.zeros(len(self.counts), int)
         for group, members in enumerate(self.groups):
-            tiles, _ = labelling.plan_tiles([stores[n] for n in members], lattice, TILE_POINTS, Path())
+            tiles, _ = labelling.plan_tiles([stores[n] for n in members], lattice, self.tile_points, Path())
             for tile in tiles:
                 self.tile_of[(self.group_of == group) & tile.core.holds(self.places)] = len(self.tiles)
                 self.tiles.append(tile)

@@ -165,8 +165,8 @@ class PyramidClassifier:
         waves = waves._replace(features=columns[waves.features])
         trees = None
         if stored_trees := section(state, "trees"):
-            trees = Trees(**stored_trees)  # type: ignore[arg-type]
-            trees = trees._replace(features=columns[trees.features].astype(np.uint32), depth=int(trees.depth))
+            trees = Trees(**stored_trees)
+            trees = trees._replace(features=columns[trees.features].astype(np.uint32))
         regression = Regression(waves, state["weights"])
         self._ensembles = {self.own_context: Ensemble(regression, state["bias"], trees, *state["blending"].tolist())}
 

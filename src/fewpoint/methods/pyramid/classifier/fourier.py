@@ -7,7 +7,7 @@ import numpy as np
 
 from fewpoint._utils import parallel
 from fewpoint.methods.pyramid.features.extractor import Table
-from fewpoint.ops.simd import WIDTH, aligned, kernel, load, maximum, minimum, sin_turns, splat, store, transpose
+from fewpoint.ops.simd import WIDTH, aligned, inline, kernel, load, maximum, minimum, sin_turns, splat, store, transpose
 
 TERMS = 4  # features in each sum
 CLIP = 4.0  # standard deviations
@@ -88,7 +88,8 @@ def score_tables(
     n_classes = len(bias)
     width = n_classes + -n_classes % WIDTH
     offsets = np.append(bias, [_NO_CLASS] * (width - n_classes)).astype(np.float32)
-    by_class = np.ascontiguousarray(np.pad(weights.T, ((0, -n_classes % _CLASSES_AT_ONCE), (0, 0))), np.float32)
+    by_class = np.zeros((n_classes + -n_classes % _CLASSES_AT_ONCE, len(weights)), np.float32)
+    by_class[:n_classes] = weights.T
     out = aligned(n_cells, width)
 
     def score(span: slice) -> None:
@@ -97,6 +98,30 @@ def score_tables(
 
     parallel.each(score, parallel.spans(n_cells, _CELLS_A_JOB))
     return out
+
+
+@inline
+def gather_columns(
+    tables: tuple[np.ndarray, ...],
+    rows_of_cells: tuple[np.ndarray, ...],
+    cells: np.ndarray,
+    mean: np.ndarray,
+    gain: np.ndarray,
+    columns: np.ndarray,
+) -> None:
+    """Fill vectors x features x lanes with the scaled features of some cells, a cell in each lane."""
+    column = 0
+    for number in range(len(tables)):
+        table = tables[number]
+        row_of_cell = rows_of_cells[number]
+        for part in range(0, table.shape[1], WIDTH):
+            middle, scale = load(mean, column), load(gain, column)
+            for vector in range(len(columns)):
+                for lane in range(WIDTH):
+                    row = load(table, (np.uint32(row_of_cell[cells[vector * WIDTH + lane]]), part))
+                    store(columns, (vector, column + lane, 0), minimum(maximum((row - middle) * scale, -CLIP), CLIP))
+                transpose(columns, (vector, column, 0))
+            column += WIDTH
 
 
 @kernel
@@ -130,19 +155,11 @@ def _score(
     out: np.ndarray,
 ) -> None:
     """Takes two vectors of cells at a time, so that each weight that is loaded serves both."""
+    cells = np.empty(2 * WIDTH, np.uint32)
     for start in range(first, last, 2 * WIDTH):
-        column = 0  # gather and scale the features, a cell in each lane
-        for number in range(len(tables)):
-            table = tables[number]
-            row_of_cell = rows_of_cells[number]
-            for part in range(0, table.shape[1], WIDTH):
-                middle, scale = load(mean, column), load(gain, column)
-                for half in range(2):
-                    for lane in range(WIDTH):
-                        row = load(table, (row_of_cell[min(start + half * WIDTH + lane, last - 1)], part))
-                        store(columns, (half, column + lane, 0), minimum(maximum((row - middle) * scale, -CLIP), CLIP))
-                    transpose(columns, (half, column, 0))
-                column += WIDTH
+        for lane in range(2 * WIDTH):
+            cells[lane] = min(start + lane, last - 1)
+        gather_columns(tables, rows_of_cells, cells, mean, gain, columns)
         for code in range(len(offsets)):
             store(sums, (0, code, 0), splat(offsets[code]))
             store(sums, (1, code, 0), splat(offsets[code]))

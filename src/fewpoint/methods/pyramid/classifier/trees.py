@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fewpoint._utils import parallel
-from fewpoint.methods.pyramid.classifier.fourier import CLIP, Scaling, deal_features
+from fewpoint.methods.pyramid.classifier.fourier import Scaling, deal_features, gather_columns
 from fewpoint.methods.pyramid.classifier.sample import Cells
 from fewpoint.methods.pyramid.features.extractor import Table
 from fewpoint.ops.simd import (
     WIDTH,
     aligned,
     bits,
+    from_bits,
     inline,
     kernel,
     largest,
@@ -29,7 +30,9 @@ _COLUMNS = 320  # drawn from the features by their weights. Each split tries six
 _LEAST_RANGE = 1e-3  # of a column that can be split
 _RANDOM_NUMBERS = 4096
 _TREES_A_JOB = 8
-_CELLS_A_JOB = 4096
+_CELLS_A_JOB = 8192
+_VECTORS = 4
+_GROUP = _VECTORS * WIDTH  # cells that go down the trees together: the bits of an int64
 
 
 class Blend(NamedTuple):
@@ -46,7 +49,6 @@ class Trees(NamedTuple):
     thresholds: np.ndarray
     children: np.ndarray  # for a value up to the threshold. The next node is for one above.
     classes: np.ndarray  # that most of the node's cells have
-    depth: int
 
     @classmethod
     def grow(
@@ -72,23 +74,17 @@ class Trees(NamedTuple):
         roots = (np.cumsum(sizes) - sizes).astype(np.uint32)
         split_columns, thresholds, children, classes = map(np.concatenate, zip(*trees, strict=True))
         features = feature_of_column[split_columns].astype(np.uint32)
-        return cls(roots, features, thresholds, children + np.repeat(roots, sizes), classes, depth)
+        return cls(roots, features, thresholds, children + np.repeat(roots, sizes), classes)
 
     def blend_into(self, scores: np.ndarray, tables: Sequence[Table], scaling: Scaling, blend: Blend) -> None:
         """Mix the trees' votes into cells x classes scores, where those are in doubt."""
         values, rows_of_cells = zip(*tables, strict=True)
-        shared = (
-            values,
-            rows_of_cells,
-            *scaling,
-            *self,
-            blend.bias,
-            np.float32(blend.share),
-            np.float32(blend.sure_lead),
-        )
+        weights = blend.bias, np.float32(blend.share), np.float32(blend.sure_lead)
+        shared: tuple[Any, ...] = values, rows_of_cells, *scaling, tuple(self), *weights
 
         def blend_span(span: slice) -> None:
-            arguments: tuple[Any, ...] = (*shared, aligned(len(scaling.mean)), self.roots.copy(), scores)
+            scratch = aligned(_VECTORS, len(scaling.mean), WIDTH), aligned(len(blend.bias), _GROUP)
+            arguments = *shared, *scratch, scores
             _blend(span.start, span.stop, *arguments)
 
         parallel.each(blend_span, parallel.spans(len(scores), _CELLS_A_JOB))
@@ -196,43 +192,67 @@ def _blend(
     rows_of_cells: tuple[np.ndarray, ...],
     mean: np.ndarray,
     gain: np.ndarray,
-    roots: np.ndarray,
-    features: np.ndarray,
-    thresholds: np.ndarray,
-    children: np.ndarray,
-    classes: np.ndarray,
-    depth: int,
+    nodes: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     bias: np.ndarray,
     share: np.float32,
     sure: np.float32,
-    scaled: np.ndarray,
-    nodes: np.ndarray,
+    columns: np.ndarray,
+    votes: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """A cell goes down all the trees in step, so that the processor can overlap their loads."""
-    n_classes = len(bias)
-    vote = share / np.float32(len(roots))
+    """Takes the doubtful cells a group at a time."""
+    n_classes, n_trees = len(bias), len(nodes[0])
+    cells = np.empty(_GROUP, np.uint32)
+    queue = np.empty((len(nodes[1]) + 2, 3), np.int64)
+    reached = np.empty((n_trees, n_classes), np.int64)
+    count = 0
     for cell in range(first, last):
         best = second = np.float32(-np.inf)
         for code in range(n_classes):
             second = max(second, min(best, scores[cell, code]))
             best = max(best, scores[cell, code])
-        if best - second >= sure:
+        cells[count] = cell
+        count += int(best - second < sure)
+        if count < _GROUP and (cell < last - 1 or count == 0):
             continue
-        column = 0
-        for number in range(len(tables)):
-            table = tables[number]
-            for part in range(0, table.shape[1], WIDTH):
-                row = (load(table, (rows_of_cells[number][cell], part)) - load(mean, column)) * load(gain, column)
-                store(scaled, column, minimum(maximum(row, -CLIP), CLIP))
-                column += WIDTH
-        for tree in range(len(roots)):
-            nodes[tree] = roots[tree]
-        for _ in range(depth):
-            for tree in range(len(roots)):
-                node = nodes[tree]
-                nodes[tree] = children[node] + np.uint32(scaled[features[node]] > thresholds[node])
-        for code in range(n_classes):
-            scores[cell, code] -= share * (scores[cell, code] - bias[code] + np.float32(1 / n_classes))
-        for node in nodes:
-            scores[cell, classes[node]] += vote
+        cells[count:] = cells[0]
+        gather_columns(tables, rows_of_cells, cells, mean, gain, columns)
+        _descend(columns, nodes, queue, reached)
+        _count_votes(reached, votes)
+        for place in range(count):
+            for code in range(n_classes):
+                own = scores[cells[place], code] - bias[code] + np.float32(1 / n_classes)
+                scores[cells[place], code] += share * (votes[code, place] / np.float32(n_trees) - own)
+        count = 0
+
+
+@inline
+def _descend(columns: np.ndarray, nodes: tuple[np.ndarray, ...], queue: np.ndarray, reached: np.ndarray) -> None:
+    """Send a group down all the trees, as a mask with a bit for each cell. Neighbours mostly go one way, so they
+    visit few nodes between them. `reached` gets the cells to which each tree gives each class."""
+    roots, features, thresholds, children, classes = nodes
+    reached[:] = 0
+    for number in range(len(roots)):
+        queue[number, 0], queue[number, 1], queue[number, 2] = roots[number], -1, number
+    visited, queued = np.uint64(0), np.uint64(len(roots))
+    while visited < queued:  # with no other branch, since none could be predicted
+        node, here, tree = np.uint32(queue[visited, 0]), queue[visited, 1], np.uint32(queue[visited, 2])
+        visited += np.uint64(1)
+        above = 0
+        for vector in range(_VECTORS):
+            above |= bits(load(columns, (vector, features[node], 0)) > thresholds[node]) << vector * WIDTH
+        at_leaf = here if children[node] == node else 0
+        reached[tree, classes[node]] |= at_leaf
+        for side, going in enumerate((here & ~above & ~at_leaf, here & above)):
+            queue[queued, 0], queue[queued, 1], queue[queued, 2] = children[node] + side, going, tree
+            queued += np.uint64(going != 0)
+
+
+@inline
+def _count_votes(reached: np.ndarray, votes: np.ndarray) -> None:
+    for code in range(reached.shape[1]):
+        for vector in range(_VECTORS):
+            count = splat(0)
+            for tree in range(len(reached)):
+                count += where(from_bits(reached[tree, code] >> vector * WIDTH), 1, 0)
+            store(votes, (code, vector * WIDTH), count)
