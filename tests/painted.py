@@ -7,7 +7,7 @@ from fewpoint.pipeline.painting import edits
 from fewpoint.pipeline.painting.export import export
 from fewpoint.pipeline.painting.folder import Choices, default_folder
 from fewpoint.pipeline.painting.project import Project
-from fewpoint.pipeline.painting.results import renumbered
+from fewpoint.pipeline.painting.survey import renumbered
 
 
 def labelling(*scans, folder=None, **choices):

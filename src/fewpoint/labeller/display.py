@@ -11,8 +11,8 @@ from fewpoint.errors import InputError
 from fewpoint.pipeline import groups
 from fewpoint.pipeline.corrections import Role
 from fewpoint.pipeline.painting.painting import Painting
-from fewpoint.pipeline.painting.results import Block, Labels, Results, renumbered
-from fewpoint.pipeline.painting.survey import Survey
+from fewpoint.pipeline.painting.results import Block, Labels, Results
+from fewpoint.pipeline.painting.survey import Survey, renumbered
 from fewpoint.spatial.voxels import SQUARE
 
 NO_CLASS_SLOT, NOISE_SLOT = 254, 255

@@ -52,7 +52,8 @@ class Selector:
     def _rule(self, drawn: Seen) -> Callable[[Seen], np.ndarray]:
         """Which of the points under the gesture it takes."""
         gesture = self.gesture
-        if gesture.tool == "eraser" or (gesture.tool == "lasso" and gesture.through):
+        # A section is thin and is seen from the side, so all that is in it counts as being in sight.
+        if gesture.tool == "eraser" or self.view.section or (gesture.tool == "lasso" and gesture.through):
             return lambda seen: np.ones(len(seen.points), bool)
         depths = DepthMap(self.view, drawn)
         if gesture.tool == "lasso":

@@ -20,8 +20,8 @@ from fewpoint.pipeline.corrections import Corrections
 from fewpoint.pipeline.output import Destination, Result
 from fewpoint.pipeline.painting.painting import Painting
 from fewpoint.pipeline.painting.project import Project
-from fewpoint.pipeline.painting.results import Labels, renumbered
-from fewpoint.pipeline.painting.survey import INDEX_BITS
+from fewpoint.pipeline.painting.results import Labels
+from fewpoint.pipeline.painting.survey import INDEX_BITS, renumbered
 from fewpoint.pipeline.rules import Options
 from fewpoint.pipeline.scratch import hash_of, stamp_of
 

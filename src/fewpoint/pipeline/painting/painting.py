@@ -9,7 +9,7 @@ from functools import cached_property
 from fewpoint.cloud import UNLABELLED
 from fewpoint.labels.classes import ASPRS
 from fewpoint.pipeline.painting import edits
-from fewpoint.pipeline.painting.strokes import Step, Stroke
+from fewpoint.pipeline.painting.strokes import Base, Step, Stroke
 from fewpoint.pipeline.painting.survey import Survey
 from fewpoint.pipeline.scratch import hash_of
 
@@ -54,7 +54,7 @@ class Painting:
             if scan.is_classified:
                 classes |= {code: dataclasses.replace(classes[code], locked=True) for code in own}
         sources = {code: code for code in classes}
-        return cls("", classes, sources, tuple(classes), Step.first(sources))
+        return cls("", classes, sources, tuple(classes), Step.first(Base(sources)))
 
     @cached_property
     def strokes_by_square(self) -> dict[int, list[Stroke]]:
@@ -93,7 +93,7 @@ class Painting:
             case edits.Add(_, number, name, code):
                 return painting._with_class(number, Class(name, code))
             case edits.Change():
-                painting = painting._changed(edit)
+                painting = painting._changed(edit)._with_strokes(self.strokes)
             case edits.Merge(_, number, into):
                 painting = painting._without_class(number, into)
             case edits.Delete(_, number):
@@ -138,4 +138,5 @@ class Painting:
 
     def _with_strokes(self, strokes: Iterable[Stroke]) -> "Painting":
         left = tuple(stroke for stroke in strokes if stroke.points)
-        return dataclasses.replace(self, strokes=left, step=self.step.towards(left, self.sources))
+        base = Base(self.sources, tuple(number for number, each in self.classes.items() if each.relabelled))
+        return dataclasses.replace(self, strokes=left, step=self.step.towards(left, base))

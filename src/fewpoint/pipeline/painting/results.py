@@ -15,7 +15,7 @@ from fewpoint.model.prediction import Detail, Prediction
 from fewpoint.pipeline.corrections import Role
 from fewpoint.pipeline.painting.drafts import Drafts
 from fewpoint.pipeline.painting.painting import Painting
-from fewpoint.pipeline.painting.survey import INDEX_BITS, find_sorted
+from fewpoint.pipeline.painting.survey import INDEX_BITS, find_sorted, renumbered
 from fewpoint.pipeline.painting.teacher import Taught, Teacher
 
 Block = tuple[int, int]  # a square, and the level that it is thinned to
@@ -36,13 +36,6 @@ class Labels(NamedTuple):
 
     def take(self, points: np.ndarray) -> "Labels":
         return Labels(*(each[points] for each in self))
-
-
-def renumbered(values: np.ndarray, new: Mapping[int, int], other: int = UNLABELLED) -> np.ndarray:
-    """Codes or numbers, through a mapping. Any that it lacks, and -1, become `other`."""
-    table = np.full(max([*new, int(values.max(initial=0))]) + 2, other, np.int32)
-    table[list(new)] = list(new.values())
-    return table[values]
 
 
 class Results:

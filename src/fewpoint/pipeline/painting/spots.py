@@ -79,12 +79,16 @@ class Spots(NamedTuple):
         dabs_a_cell = np.bincount(groups, self.dabs) / np.bincount(groups[rows])
         return self.select(rows)._replace(dabs=dabs_a_cell[groups[rows]])
 
-    def capped(self, most_dabs: float) -> "Spots":
-        """With no class counting for more than that."""
+    def lightened(self, most_dabs: float) -> "Spots":
+        """The same cells, with no class counting for more than that."""
         _, groups = np.unique(self.classes, return_inverse=True)
         gain = np.minimum(most_dabs / np.bincount(groups, self.dabs), 1)[groups]
-        lighter = self._replace(priorities=self.priorities / gain, weights=self.weights * gain, dabs=self.dabs * gain)
-        return lighter.thinned()
+        return self._replace(weights=self.weights * gain, dabs=self.dabs * gain)
+
+    def capped(self, most_dabs: float) -> "Spots":
+        """As `lightened`, with only the cells that so few dabs need."""
+        lighter = self.lightened(most_dabs)
+        return lighter._replace(priorities=self.priorities * self.weights / lighter.weights).thinned()
 
     def sample(self, unlabelled: np.ndarray, scaling: Scaling) -> Sample:
         """With the classes numbered from 0, in their rising order."""

@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,18 +46,25 @@ class Stroke:
         return dataclasses.replace(self, points={square: ids for square, ids in points.items() if len(ids)})
 
 
+class Base(NamedTuple):
+    """How the classes of the files, and of the model that the labelling starts from, are learned."""
+
+    sources: Mapping[int, int]  # as a Painting's
+    relabelled: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """One fit. The first learns only from the files' own classes, or is the model that the labelling starts from."""
 
     key: str  # equal for steps that give the same model
-    sources: Mapping[int, int]  # as a Painting's
+    base: Base
     strokes: tuple[Stroke, ...] = ()  # that it adds
     previous: "Step | None" = None
 
     @classmethod
-    def first(cls, sources: Mapping[int, int]) -> "Step":
-        return cls(hash_of(sorted(sources.items())), sources)
+    def first(cls, base: Base) -> "Step":
+        return cls(hash_of(base), base)
 
     def chain(self) -> list["Step"]:
         """From the first step to this one."""
@@ -68,10 +76,10 @@ class Step:
     def all_strokes(self) -> list[Stroke]:
         return [stroke for step in self.chain() for stroke in step.strokes]
 
-    def towards(self, strokes: Sequence[Stroke], sources: Mapping[int, int]) -> "Step":
+    def towards(self, strokes: Sequence[Stroke], base: Base) -> "Step":
         """The last step of a plan that learns these strokes, and keeps as many of this plan's steps as it can."""
         pending = dict.fromkeys(stroke for stroke in strokes if stroke.teaches)
-        last, *later = self.chain() if sources == self.sources else [Step.first(sources)]
+        last, *later = self.chain() if base == self.base else [Step.first(base)]
         for step in later:
             if not all(stroke in pending for stroke in step.strokes):
                 break
@@ -82,5 +90,5 @@ class Step:
         n_steps = min(len(remaining), MOST_REPLAYED)
         for number in range(n_steps):
             added = remaining[number * len(remaining) // n_steps : (number + 1) * len(remaining) // n_steps]
-            last = Step(hash_of(last.key, [stroke.key for stroke in added]), sources, tuple(added), last)
+            last = Step(hash_of(last.key, [stroke.key for stroke in added]), base, tuple(added), last)
         return last

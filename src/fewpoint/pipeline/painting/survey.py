@@ -4,7 +4,7 @@ A point's id is its scan's number and its own number in that file, as one intege
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -228,3 +228,10 @@ def find_sorted(rising: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.
         return np.zeros(len(wanted), np.intp), np.zeros(len(wanted), bool)
     places = np.searchsorted(rising, wanted).clip(max=len(rising) - 1)
     return places, rising[places] == wanted
+
+
+def renumbered(values: np.ndarray, new: Mapping[int, int], other: int = UNLABELLED) -> np.ndarray:
+    """Codes or numbers, through a mapping. Any that it lacks, and -1, become `other`."""
+    table = np.full(max([*new, int(values.max(initial=0))]) + 2, other, np.int32)
+    table[list(new)] = list(new.values())
+    return table[values]

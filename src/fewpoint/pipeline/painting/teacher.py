@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -24,8 +24,8 @@ from fewpoint.pipeline.painting.features import FeatureStore, batch_of
 from fewpoint.pipeline.painting.intake import spread_keys
 from fewpoint.pipeline.painting.painting import Painting
 from fewpoint.pipeline.painting.spots import Spots
-from fewpoint.pipeline.painting.strokes import Step, Stroke
-from fewpoint.pipeline.painting.survey import find_sorted
+from fewpoint.pipeline.painting.strokes import Base, Step, Stroke
+from fewpoint.pipeline.painting.survey import find_sorted, renumbered
 from fewpoint.pipeline.scratch import hash_of
 from fewpoint.spatial.tiles import squares_to_learn_from
 
@@ -33,6 +33,7 @@ Arrays = dict[str, np.ndarray]
 
 # What a class of the files counts for, in dabs. Where they are all classified, the user's few dabs must be able to win.
 _OWN_DABS, _OWN_DABS_IF_CLASSIFIED = 150, 10
+_RELABELLED_DABS = 0.03  # a class that is relabelled holds what the user wants to part from it, and must give way
 _UNLABELLED_SQUARES = 16  # of a large survey's labelled squares, those that the unlabelled cells are drawn from
 _KEPT_FITS = 8
 _KEPT_CELLS = 200_000
@@ -95,10 +96,10 @@ class Teacher:
     def _fit_anew(self, step: Step) -> _Fit | None:
         start = self._start
         has_start = len(start.classes) > 0
-        if has_start and not step.previous and step.sources == {code: code for code in start.classes.tolist()}:
+        if has_start and not step.previous and step.base.sources == {code: code for code in start.classes.tolist()}:
             return _Fit(start.adviser("labelling"), start.classes)
         strokes = step.all_strokes()
-        spots = self._spots_of_all(strokes, step.sources)
+        spots = self._spots_of_all(strokes, step.base)
         numbers = np.unique(spots.classes)
         if len(numbers) < 2:
             return None
@@ -125,7 +126,8 @@ class Teacher:
 
     def _anchors_after(self, step: Step) -> Cells | None:
         def find() -> Arrays:
-            if (fit := self._fit(step)) is None:
+            is_doubted = step.base.relabelled and not step.previous  # then it must not hold the next fit back
+            if is_doubted or (fit := self._fit(step)) is None:
                 return {}
             anchors = fit.classifier.anchors()
             return anchors._replace(classes=fit.numbers[anchors.classes])._asdict()
@@ -133,11 +135,10 @@ class Teacher:
         arrays = self._remembered(f"anchors-{step.key}", find)
         return Cells(**arrays) if arrays else None
 
-    def _spots_of_all(self, strokes: Sequence[Stroke], sources: Mapping[int, int]) -> Spots:
+    def _spots_of_all(self, strokes: Sequence[Stroke], how: Base) -> Spots:
         """The strokes' spots, and those of the base that no stroke has covered."""
         base = self._base
-        known = np.array(sorted(sources), np.int64)
-        classes = np.array([sources[code] for code in known.tolist()], np.int64)[np.searchsorted(known, base.classes)]
+        classes = renumbered(base.classes, how.sources).astype(np.int64)
         parts = []
         for stroke in strokes:
             if stroke.key not in self._spots:
@@ -148,7 +149,11 @@ class Teacher:
             spots, covered = self._spots[stroke.key]
             classes[covered] = UNLABELLED
             parts.append(spots)
-        return Spots.joined([base._replace(classes=classes).select(classes >= 0), *parts])
+        base = base._replace(classes=classes)
+        is_doubted = np.isin(classes, how.relabelled) & (base.points >= 0)
+        is_replaced = np.isin(classes, [part.classes[0] for part in parts if len(part.classes)])
+        stand_ins = base.select(is_doubted & ~is_replaced).lightened(_RELABELLED_DABS)
+        return Spots.joined([base.select((classes >= 0) & ~is_doubted), stand_ins, *parts])
 
     def _spots_of(self, stroke: Stroke) -> Spots:
         if stroke.number == UNLABELLED:

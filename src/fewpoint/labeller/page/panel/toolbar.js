@@ -28,7 +28,7 @@ export function showToolbar(editing) {
         option.hidden = !option.dataset.tools.includes(settings.tool);
     }
     input("radius").valueAsNumber = settings.radius;
-    input("through").checked = settings.through;
+    Object.assign(input("through"), { checked: settings.through || !!settings.section, disabled: !!settings.section });
     input("teaches").checked = settings.teaches;
     showClassLimit();
   });

@@ -84,7 +84,7 @@ class Trees(NamedTuple):
 
         def blend_span(span: slice) -> None:
             scratch = aligned(_VECTORS, len(scaling.mean), WIDTH), aligned(len(blend.bias), _GROUP)
-            arguments = *shared, *scratch, scores
+            arguments: tuple[Any, ...] = *shared, *scratch, scores
             _blend(span.start, span.stop, *arguments)
 
         parallel.each(blend_span, parallel.spans(len(scores), _CELLS_A_JOB))
