@@ -14,11 +14,13 @@ def labelling(*scans, folder=None, **choices):
     return Project.for_painting(folder or default_folder(scans), scans, Choices(**choices))
 
 
-def paint(project, number, points, scan=0, teaches=True):
+def paint(project, number, points, scan=0, teaches=True, level=0):
     """`points` are a mask, or rising numbers."""
     points = np.asarray(points)
     packed = edits.pack(np.flatnonzero(points) if points.dtype == bool else points)
-    project.add(edits.Paint(f"edit {project.revision}", number, {project.survey.scans[scan].identity: packed}, teaches))
+    project.add(
+        edits.Paint(f"edit {project.revision}", number, {project.survey.scans[scan].identity: packed}, teaches, level)
+    )
 
 
 def exported(project, what="labelled"):

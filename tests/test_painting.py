@@ -67,6 +67,16 @@ def test_a_survey_exports_the_labels_that_it_shows_and_so_does_segment(tiles, tm
             assert np.array_equal(fewpoint.read(results / path.name).labels, own)
 
 
+def test_strokes_on_a_thinned_view_teach_too(tiles):
+    path, truth = next(iter(tiles.items()))
+    xyz = fewpoint.read(path).xyz
+    with labelling(*tiles) as project:
+        for code, name in demo.NAMES.items():
+            project.add(edits.Add(name, code, name, code))
+            paint(project, code, (truth == code) & (xyz[:, 0] < xyz[:, 0].min() + 20), level=2)
+        assert (shown(project)[2] == list(tiles.values())[2]).mean() > 0.95
+
+
 def test_undo_and_a_restart_give_exactly_the_earlier_result(tiles):
     def result(project):
         return np.concatenate(shown(project)).tobytes()

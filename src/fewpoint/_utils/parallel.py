@@ -1,6 +1,8 @@
 """The one thread pool. Kernels release the GIL, and BLAS is held to one thread so that no two pools compete."""
 
+import ctypes
 import os
+import platform
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +20,7 @@ from fewpoint.errors import InputError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_M_ARENA_MAX = -8  # see mallopt(3)
 _SPAN = 1 << 16  # points whose arrays stay in the cache
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _threads: ContextVar[int] = ContextVar("threads", default=_CORES)
@@ -86,6 +89,12 @@ def _reuse_freed_memory() -> None:
     See M_MMAP_THRESHOLD in mallopt(3). Page faults otherwise take a third of the time, and threads queue for them.
     """
     np.empty(31 << 20, np.uint8)
+
+
+def share_one_heap() -> None:
+    """For a server, whose work moves from thread to thread: glibc would keep each thread's freed memory apart."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def thread_count() -> int:

@@ -32,7 +32,7 @@ def label(
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
 ) -> None:
     """Paint a few spots in the browser, and correct the labels of a scan or a whole survey."""
-    from fewpoint._utils import extras
+    from fewpoint._utils import extras, parallel
 
     extras.require("label", "the labeller")
     import threading
@@ -44,6 +44,7 @@ def label(
     from fewpoint.pipeline.painting.folder import CACHE, Choices
 
     terminal.announce_compiling()
+    parallel.share_one_heap()
     choices = Choices(
         field=field,
         unlabelled=options.parse_codes(unlabelled),

@@ -1,9 +1,10 @@
 """Writing files so that each appears whole or not at all."""
 
+import json
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -70,6 +71,22 @@ def save_array(path: Path, array: np.ndarray) -> None:
     with writing(path, overwrite=True) as stream:
         np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
         stream.write(array.reshape(-1).view(np.uint8).data)
+
+
+def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """As safetensors does, which would first make two copies of them all."""
+    widest_first = sorted(arrays.items(), key=lambda named: -named[1].itemsize)  # which keeps each one aligned
+    header, end = {}, 0
+    for name, array in widest_first:
+        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": [end, end + array.nbytes]}
+        end += array.nbytes
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with writing(path, overwrite=True) as stream:
+        stream.write(len(text).to_bytes(8, "little") + text)
+        for _, array in widest_first:
+            stream.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data)
 
 
 def leftovers(paths: Sequence[Path]) -> list[Path]:

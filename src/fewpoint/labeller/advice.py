@@ -15,7 +15,7 @@ _SUGGESTIONS = 5
 _POOL_POINTS = 100_000
 _DISTANCE = 130  # voxels from the eye to the spot
 _SIGHT_RADIUS, _OWN_SURFACE = 3, 4  # voxels: around the line of sight, and along it from the spot
-_HEADROOM = 1  # voxels that a cut from above leaves over the spot
+_HEADROOMS = (np.inf, 30, 10, 1)  # voxels that a cut from above leaves over the spot
 _TILTS = (0.8, 0.45, 1.45)  # radians below the horizon, the most pleasant first
 _TURNS = 0.4 + np.arange(8) * np.pi / 4
 
@@ -42,19 +42,19 @@ def suggest(project: Project, layout: Layout, painting: Painting) -> list[dict[s
 
 
 def _viewpoint(project: Project, layout: Layout, square: int, spot: np.ndarray) -> dict[str, Any]:
-    """The least hidden direction. If the spot is hidden from all, whatever is above it is cut away."""
+    """The least hidden direction. If the spot is hidden from all, as little as will do is cut away from above."""
     survey, voxel = project.survey, layout.voxel
     near = []
     for each in survey.squares_around(square):
         offsets = ((survey.points(each, int(survey.finest_levels[each])).xyz - spot) / voxel).astype(np.float32)
         near.append(offsets[np.vecdot(offsets, offsets) < _DISTANCE**2])
     around = np.concatenate(near)
-    n_hiding, turn, tilt = _clearest(around)
     position = spot + layout.offset(square)
-    ceiling = None
-    if n_hiding:
-        _, turn, tilt = _clearest(around[around[:, 2] <= _HEADROOM])
-        ceiling = position[2] + _HEADROOM * voxel
+    for headroom in _HEADROOMS:
+        n_hiding, turn, tilt = _clearest(around[around[:, 2] <= headroom])
+        if not n_hiding:
+            break
+    ceiling = position[2] + headroom * voxel if headroom < np.inf else None
     return {
         "position": position.tolist(),
         "turn": turn,

@@ -20,6 +20,7 @@ from fewpoint.pipeline import labelling
 from fewpoint.pipeline.checking import PEEK_POINTS
 from fewpoint.pipeline.corrections import Role
 from fewpoint.pipeline.painting import edits
+from fewpoint.pipeline.painting.intake import THIN_LEVEL
 from fewpoint.pipeline.painting.painting import Class
 from fewpoint.pipeline.painting.project import Project
 from fewpoint.pipeline.painting.results import Labels
@@ -145,7 +146,10 @@ class Editor:
         if selection and gesture.tool == "eraser":
             edit = edits.Erase(gesture.id, self.survey.pack(selection))
         elif selection:
-            edit = edits.Paint(gesture.id, gesture.number, self.survey.pack(selection), gesture.teaches)
+            levels = dict(gesture.view.blocks)
+            is_thinned = all(levels.get(square, 0) > self.survey.finest_levels[square] for square in selection)
+            level = min(max(levels[square] for square in selection), THIN_LEVEL) if is_thinned else 0
+            edit = edits.Paint(gesture.id, gesture.number, self.survey.pack(selection), gesture.teaches, level)
         return Outcome(edit, sum(map(len, selection.values())), dict(spared), dict(covered))
 
     @staticmethod

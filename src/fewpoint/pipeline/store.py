@@ -98,7 +98,7 @@ def spill(folder: Path, chunks: Iterable[Cloud], lattice: Lattice) -> tuple[Over
     overview = Overview.merge(overviews())
     assert overview is not None
     files.save_array(folder / _RUNS_FILE, np.concatenate(runs))
-    files.write_bytes(folder / _SURFACE_FILE, safetensors.numpy.save(overview.surface._asdict()), overwrite=True)
+    files.save_arrays(folder / _SURFACE_FILE, overview.surface._asdict())
     return overview, Footprint(*(_box_around(boxes) for boxes in zip(*footprints, strict=True)))
 
 
@@ -197,7 +197,7 @@ def _spill_chunk(folder: Path, number: int, cloud: Cloud, lattice: Lattice) -> _
     ranks[order] = np.arange(len(cloud), dtype=np.uint32)
     columns = {name: values[order] for name, values in cloud.fields.items()}
     columns |= {XYZ: cloud.xyz.take(order, axis=0), _RANKS: ranks}
-    files.write_bytes(_chunk_file(folder, number), safetensors.numpy.save(columns), overwrite=True)
+    files.save_arrays(_chunk_file(folder, number), columns)
 
     firsts = np.cumsum(squares.counts) - squares.counts
     runs = np.c_[squares.places, np.full(len(firsts), number), firsts, squares.counts]

@@ -99,7 +99,7 @@ class Drafts:
     def _save(self, tile: int, level: int, squares: Sequence[_Saved]) -> None:
         arrays = _Saved(*map(np.concatenate, zip(*squares, strict=True)))._asdict()
         arrays["starts"] = np.cumsum([0, *(len(square.places) for square in squares)])
-        files.write_bytes(self._file(tile, level), safetensors.numpy.save(arrays), overwrite=True)
+        files.save_arrays(self._file(tile, level), arrays)
 
     def _finer_level(self, tile: int, level: int) -> int | None:
         return next((finer for finer in range(level - 1, 0, -1) if self._file(tile, finer).exists()), None)

@@ -52,6 +52,7 @@ class Paint(_Edit, frozen=True):
     number: int  # or -1, which takes from the points the class that their file gives them
     points: Points
     teaches: bool = True
+    level: Annotated[int, msgspec.Meta(ge=0, le=15)] = 0  # that it was thinned to in the view, and is learned at
 
 
 class Erase(_Edit, frozen=True):

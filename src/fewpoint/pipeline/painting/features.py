@@ -16,6 +16,7 @@ from fewpoint.pipeline.painting.survey import WHOLE_POINTS, Survey
 
 Result = TypeVar("Result")
 
+_KEPT_CELLS = 1_400_000  # of a large survey: what the page shows in full detail, and some that it has left
 _POINTS_A_CELL = 8  # as many take the memory of one cell
 
 
@@ -52,7 +53,7 @@ def batch_of(extracted: ExtractedTile) -> PyramidBatch:
 class FeatureStore:
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
-        self._squares = Cache(WHOLE_POINTS + len(survey.counts))
+        self._squares = Cache((WHOLE_POINTS if survey.is_whole else _KEPT_CELLS) + len(survey.counts))
         self._last_tile = Cache(1)
         self._extracting = threading.Lock()  # two tiles at once would take twice the memory, and no less time
 

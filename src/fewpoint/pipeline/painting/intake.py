@@ -72,6 +72,11 @@ def is_in_level(indices: np.ndarray, level: int) -> np.ndarray:
     return spread_keys(indices) <= np.uint32((2**32 - 1) >> 2 * level)
 
 
+def keys_in_level(indices: np.ndarray, level: int) -> np.ndarray:
+    """For points of that level, evenly from 0 to 1."""
+    return spread_keys(indices) * (4**level / 2**32)
+
+
 def spread_keys(numbers: np.ndarray) -> np.ndarray:
     """32 bits for each. The numbers with the lowest keys are spread evenly among the others."""
     return numbers.astype(np.uint32) * _GOLDEN_STEP
@@ -85,8 +90,7 @@ def take_in(paths: Sequence[Path], choices: Choices, start: Model | None, cache:
         model = start or _calibrated(paths, recipe, choices.unit)
         intake = _Spiller(paths, choices, model, cache, takes_profiles=start is None).run()
         arrays = model.method.extractor.state() | storage.arrays_of_profiles(model.profiles)
-        tensors = {name: np.array(array, order="C") for name, array in arrays.items()}
-        files.write_bytes(cache / "calibration", safetensors.numpy.save(tensors), overwrite=True)
+        files.save_arrays(cache / "calibration", arrays)
         write_note(cache / "done", intake)
     for number, scan in enumerate(intake.scans):  # the folder may have been named otherwise when they were stored
         scan.stored = scan.stored._replace(folder=cache / f"scan-{number}")

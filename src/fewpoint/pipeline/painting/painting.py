@@ -104,7 +104,7 @@ class Painting:
                 selection = survey.unpack(edit.points)
                 strokes = [stroke.without(selection) for stroke in self.strokes]
                 if isinstance(edit, edits.Paint):
-                    strokes.append(Stroke(edit.id, edit.number, edit.teaches, selection, selection))
+                    strokes.append(Stroke(edit.id, edit.number, edit.teaches, edit.level, selection, selection))
                 painting = painting._with_strokes(strokes)
         return dataclasses.replace(painting, key=hash_of(self.key, edit.id))
 

@@ -61,7 +61,7 @@ class Project:
         self._gone = {name: identity for name, identity in self._settings.scans.items() if identity in lost}
 
         features = FeatureStore(self.survey)
-        self.results = Results(Teacher(features, self.cache), Drafts(features, self.cache))
+        self.results = Results(Teacher(features, Drafts(features, self.cache), self.cache))
         self._done, self._undone = [Painting.untouched(self.survey)], list[Painting]()
         self._ids: set[str] = set()
         for line, edit in enumerate(self.journal.edits, 2):

@@ -13,7 +13,6 @@ from fewpoint.methods.interface import Context
 from fewpoint.model.model import ExtractedTile
 from fewpoint.model.prediction import Detail, Prediction
 from fewpoint.pipeline.corrections import Role
-from fewpoint.pipeline.painting.drafts import Drafts
 from fewpoint.pipeline.painting.painting import Painting
 from fewpoint.pipeline.painting.survey import INDEX_BITS, find_sorted, renumbered
 from fewpoint.pipeline.painting.teacher import Taught, Teacher
@@ -41,8 +40,8 @@ class Labels(NamedTuple):
 class Results:
     """A square at its finest level has the labels that an export gives. A thinned one has drafts of them."""
 
-    def __init__(self, teacher: Teacher, drafts: Drafts) -> None:
-        self.drafts = drafts
+    def __init__(self, teacher: Teacher) -> None:
+        self.drafts = teacher.drafts
         self.teacher = teacher
         self.features = teacher.features
         self.survey = teacher.survey

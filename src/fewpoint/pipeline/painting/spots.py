@@ -10,10 +10,11 @@ import numpy as np
 
 from fewpoint.cloud import UNLABELLED
 from fewpoint.methods.pyramid.classifier.fourier import Scaling
-from fewpoint.methods.pyramid.classifier.patches import OwnLabels, find_patches, random_keys
+from fewpoint.methods.pyramid.classifier.patches import PATCH_CELLS_A_DAB, OwnLabels, find_patches, random_keys
 from fewpoint.methods.pyramid.classifier.sample import CELLS_A_DAB, LABELLED_CELLS, Drawn, Sample, lowest, sample_of
 from fewpoint.model.model import ExtractedTile
 from fewpoint.pipeline.painting.features import batch_of
+from fewpoint.pipeline.painting.intake import keys_in_level
 
 _CELLS_A_CLASS = 2400  # the most that are kept of one stroke, or of one class of the files
 
@@ -55,6 +56,13 @@ class Spots(NamedTuple):
         )
         drawn = every.thinned()
         return drawn._replace(features=batch.matrix(drawn.features))
+
+    @classmethod
+    def of_draft(cls, features: np.ndarray, ids: np.ndarray, level: int) -> "Spots":
+        """One patch of class 0, from some points of a square at that level. Each stands for those around it."""
+        weights = np.full(len(ids), max(4**level / PATCH_CELLS_A_DAB, 1 / len(ids)))
+        classes, patches = np.zeros(len(ids), np.int64), np.full(len(ids), ids[0])
+        return cls(keys_in_level(ids, level) / weights, classes, weights, patches, features, weights, ids).thinned()
 
     @classmethod
     def of_sample(cls, sample: Sample, scaling: Scaling, codes: np.ndarray) -> "Spots":

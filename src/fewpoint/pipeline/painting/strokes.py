@@ -22,6 +22,7 @@ class Stroke:
     edit: str  # the id of the one that painted it
     number: int  # of its class, or -1 for none
     teaches: bool
+    level: int  # of the drafts that it is learned from; or 0 for full detail
     painted: Selection  # at first
     points: Selection  # that it has still
 

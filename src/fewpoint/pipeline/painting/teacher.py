@@ -20,8 +20,9 @@ from fewpoint.methods.pyramid.classifier.fourier import Scaling
 from fewpoint.methods.pyramid.classifier.patches import random_keys
 from fewpoint.methods.pyramid.classifier.sample import UNLABELLED_CELLS, Cells
 from fewpoint.model.model import ExtractedTile, Model
+from fewpoint.pipeline.painting.drafts import Drafts
 from fewpoint.pipeline.painting.features import FeatureStore, batch_of
-from fewpoint.pipeline.painting.intake import spread_keys
+from fewpoint.pipeline.painting.intake import THIN_LEVEL, keys_in_level, spread_keys
 from fewpoint.pipeline.painting.painting import Painting
 from fewpoint.pipeline.painting.spots import Spots
 from fewpoint.pipeline.painting.strokes import Base, Step, Stroke
@@ -50,7 +51,8 @@ class _Fit(NamedTuple):
 
 
 class Teacher:
-    def __init__(self, features: FeatureStore, cache: Path) -> None:
+    def __init__(self, features: FeatureStore, drafts: Drafts, cache: Path) -> None:
+        self.drafts = drafts
         self.features = features
         self.survey = features.survey
         self._start = self.survey.model
@@ -165,10 +167,29 @@ class Teacher:
             classes[np.searchsorted(ids, stroke.painted[square])] = 0
             return classes
 
-        name = f"stroke-{hash_of(stroke.edit)}"
-        spots = Spots(**self._remembered(name, lambda: self._draw(list(stroke.painted), classes_in)._asdict()))
+        def draw() -> Arrays:
+            from_drafts = self._draw_from_drafts(stroke) if stroke.level else None
+            return (from_drafts or self._draw(list(stroke.painted), classes_in))._asdict()
+
+        spots = Spots(**self._remembered(f"stroke-{hash_of(stroke.edit)}", draw))
         spots = spots.select(find_sorted(stroke.ids, spots.points)[1])
         return spots._replace(classes=np.full(len(spots.classes), stroke.number))
+
+    def _draw_from_drafts(self, stroke: Stroke) -> Spots | None:
+        """A stroke on a thinned view is learned from the points that were shown, which needs no tile to be opened."""
+        parts = []
+        for square, painted in stroke.painted.items():
+            ids, features = self._draft_of(square, stroke.level)
+            if (is_painted := find_sorted(painted, ids)[1]).any():
+                parts.append(Spots.of_draft(features[is_painted], ids[is_painted], stroke.level))
+        return Spots.joined(parts).thinned() if parts else None
+
+    def _draft_of(self, square: int, level: int) -> tuple[np.ndarray, np.ndarray]:
+        """The ids and the features of a square's points at a level, without strays."""
+        tile = int(self.survey.tile_of[square])
+        self.drafts.prepare(tile, level)
+        features, is_stray, (rows,) = self.drafts.read(tile, level, [square])
+        return self.survey.points(square, level).ids[~is_stray[rows]], features[rows[~is_stray[rows]]]
 
     def _draw(self, squares: list[int], classes_in: Callable[[int], np.ndarray]) -> Spots:
         def draw(job: tuple[int, ExtractedTile]) -> Spots | None:
@@ -228,22 +249,36 @@ class Teacher:
 
     def _unlabelled(self, strokes: Sequence[Stroke]) -> np.ndarray:
         """Cells x features, drawn evenly from a small survey, and from the labelled squares of a large one."""
-        squares = np.arange(len(self.survey.counts))
-        if not self.survey.is_whole:
-            painted = (square for stroke in strokes if stroke.number != UNLABELLED for square in stroke.points)
-            squares = np.array(sorted({*self._own_squares, *painted}), int)
+        survey = self.survey
+        teaching = [stroke for stroke in strokes if stroke.number != UNLABELLED]
+        squares = np.arange(len(survey.counts))
+        in_detail = set(squares.tolist())
+        if not survey.is_whole:
+            in_detail = {
+                *self._own_squares,
+                *(each for stroke in teaching if not stroke.level for each in stroke.points),
+            }
+            squares = np.array(sorted(in_detail.union(*(stroke.points for stroke in teaching))), int)
             squares = np.sort(squares[np.argsort(spread_keys(squares))[:_UNLABELLED_SQUARES]])
+        sources = [(square, square in in_detail) for square in squares.tolist()]
 
         def draw() -> np.ndarray:
-            at_hand = self.features.of(squares.tolist()) if self.survey.is_whole else {}
-            parts = [self._unlabelled_in(square, at_hand.get(square)) for square in squares.tolist()]
+            at_hand = self.features.of(squares.tolist()) if survey.is_whole else {}
+            parts = [
+                self._unlabelled_in(square, at_hand.get(square)) if is_in_detail else self._unlabelled_in_draft(square)
+                for square, is_in_detail in sources
+            ]
             keys, features = (np.concatenate([part[name] for part in parts]) for name in ("keys", "features"))
             return features[np.argsort(keys, kind="stable")[:UNLABELLED_CELLS]]
 
-        if not len(squares):
+        if not sources:
             first = self._start.adviser("labelling")
             return first.scaling.undo(first.sample.unlabelled)
-        return self._cells.get(squares.tobytes(), UNLABELLED_CELLS, draw)
+        return self._cells.get(tuple(sources), UNLABELLED_CELLS, draw)
+
+    def _unlabelled_in_draft(self, square: int) -> Arrays:
+        ids, features = self._draft_of(square, THIN_LEVEL)
+        return {"keys": keys_in_level(ids, 0), "features": features}
 
     def _unlabelled_in(self, square: int, extracted: ExtractedTile | None = None) -> Arrays:
         def draw() -> Arrays:
@@ -260,6 +295,6 @@ class Teacher:
         path = self._folder / name
         if path.exists():
             return safetensors.numpy.load_file(path)
-        arrays = {name: np.ascontiguousarray(array) for name, array in compute().items()}
-        files.write_bytes(path, safetensors.numpy.save(arrays), overwrite=True)
+        arrays = compute()
+        files.save_arrays(path, arrays)
         return arrays

@@ -1,6 +1,6 @@
 // Moves of the camera that are more than a drag: the whole scan, a section, and a suggested spot.
 /** @import { Scene } from "../state/scene.js" */
-/** @import { Pixel, Suggestion } from "../state/types.js" */
+/** @import { Pixel, Suggestion, Vector } from "../state/types.js" */
 import { complain, say } from "../panel/messages.js";
 import { call } from "../requests/api.js";
 import { announce, app, camera, change, settings, UNCUT } from "../state/app.js";
@@ -12,6 +12,12 @@ const SECTION_VOXELS = 8; // its width at first
 const SHORTEST_SECTION = 10; // pixels
 const [HOME_TURN, HOME_TILT] = [0.4, 0.85];
 const MARGIN = 1.15;
+
+/** The least and the greatest, but for strays. @param {number[]} values */
+function ends(values) {
+  const sorted = Float64Array.from(values).sort();
+  return [0.005, 0.995].map((share) => sorted[Math.floor(share * sorted.length)]);
+}
 
 export class Navigation {
   /** @type {{revision: number, spots: Suggestion[]}} */
@@ -36,16 +42,23 @@ export class Navigation {
     const target = plus(low, minus(high, low), 0.5);
     Object.assign(camera, { target, turn: HOME_TURN, tilt: HOME_TILT, isParallel: false });
     const blocks = this.scene.squares.map((square) => square.overview);
-    const needed = this.scene
-      .sample(blocks, () => true)
-      .map((point) => {
-        const [right, up, beyond] = camera.relative(point);
-        return camera.distanceToFit(2 * Math.abs(right), 2 * Math.abs(up)) - beyond;
-      });
-    const distance = Float64Array.from(needed).sort()[Math.floor(0.99 * needed.length)];
-    camera.distance = Math.max(distance * 1.05, camera.nearest);
+    const sample = this.scene.sample(blocks, () => true);
+    this.#fit(sample);
+    // In perspective the near side takes more room, so the middle of the picture is not that of the scan.
+    const [top, bottom] = ends(sample.map((point) => camera.project(point)[1]));
+    camera.pan(0, (camera.height - top - bottom) / 2);
+    this.#fit(sample);
     change({ section: null, floor: -UNCUT, ceiling: UNCUT });
     this.moved();
+  }
+
+  /** Back away until the points are in view. @param {Vector[]} points */
+  #fit(points) {
+    const needed = points.map((point) => {
+      const [right, up, beyond] = camera.relative(point);
+      return camera.distanceToFit(2 * Math.abs(right), 2 * Math.abs(up)) * MARGIN - beyond;
+    });
+    camera.distance = Math.max(ends(needed)[1], camera.nearest);
   }
 
   lookDown() {
@@ -83,8 +96,7 @@ export class Navigation {
       halfWidth,
     };
     const heights = this.scene.sample(this.scene.blocksInView, undefined, 1e6).map((point) => point[2]);
-    const sorted = Float64Array.from(heights.length ? heights : [target[2]]).sort();
-    const [low, high] = [0.005, 0.995].map((share) => sorted[Math.floor(share * sorted.length)]);
+    const [low, high] = ends(heights.length ? heights : [target[2]]);
     Object.assign(camera, {
       target: [target[0], target[1], (low + high) / 2],
       distance: camera.distanceToFit(length, high - low) * MARGIN,

@@ -4,7 +4,8 @@ import { app, camera, NO_CLASS, NOISE, settings, UNCUT } from "../state/app.js";
 import { minus } from "../state/vectors.js";
 import { COLOURINGS, linkPrograms } from "./shaders.js";
 
-const DOT_GAPS = 1.7; // a dot's width, in gaps between points
+const DOT_GAPS = 1.8; // a dot's width, in gaps between points
+const SECTION_DOT_GAPS = 0.7; // where single points are checked, and no surface need be closed
 const MOST_PIXEL_RATIO = 2;
 const LIGHTING = 900;
 const [COLOUR_UNIT, DEPTH_UNIT, PALETTE_UNIT] = [0, 1, 2];
@@ -80,7 +81,8 @@ export class Renderer {
     const { gl } = this;
     const { points } = this.programs;
     const [middleX, middleY] = settings.section?.middle ?? [0, 0];
-    const dotSize = DOT_GAPS * settings.dots * this.scene.survey.voxel * camera.focal;
+    const dotSize =
+      (settings.section ? SECTION_DOT_GAPS : DOT_GAPS) * settings.dots * this.scene.survey.voxel * camera.focal;
     gl.depthFunc(onlyPaint ? gl.ALWAYS : gl.LESS);
     gl.uniform1i(points.place("onlyPaint"), +onlyPaint);
     for (const block of blocks) {

@@ -3,7 +3,7 @@
 /** @import { Vector } from "./types.js" */
 import { camera, settings } from "./app.js";
 
-const BUDGET = 800_000; // points in view. A stroke relabels them all, so this bounds how long it takes.
+const BUDGET = 700_000; // points in view. A stroke relabels them all, so this bounds how long it takes.
 const FINE_ENOUGH = 1.5; // pixels between points
 
 /** @param {Scene} scene */

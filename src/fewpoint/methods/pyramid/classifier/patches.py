@@ -9,7 +9,7 @@ from fewpoint.ops.numbering import find_root
 from fewpoint.ops.simd import kernel
 from fewpoint.spatial.voxels import SQUARE
 
-_CELLS_A_DAB = 50
+PATCH_CELLS_A_DAB = 50
 _POINTS_A_SMALL_DAB = 64  # a patch of fewer points counts for less than a dab
 
 
@@ -43,7 +43,7 @@ def find_patches(batch: PyramidBatch, labels: OwnLabels) -> tuple[np.ndarray, np
     _join_touching(batch.graph.near, labels.cells, labels.classes, pair_of_cell, patch)
     n_cells = np.bincount(patch)[patch]
     n_points = np.bincount(patch, labels.n_points)[patch]
-    dabs = np.maximum(n_cells / _CELLS_A_DAB, np.sqrt(np.minimum(n_points / _POINTS_A_SMALL_DAB, 1)))
+    dabs = np.maximum(n_cells / PATCH_CELLS_A_DAB, np.sqrt(np.minimum(n_points / _POINTS_A_SMALL_DAB, 1)))
     return patch, dabs / n_cells
 
 
