@@ -288,7 +288,8 @@ def test_two_tabs_both_save_and_neither_exports_what_it_does_not_show(desk):
     other.drag(at(10, 8, 8))
     expect(other.row("wire")).to_have_count(1)
     expect(other.page.locator("#errors")).to_contain_text("another tab")
-    assert other.ask("[settings.tool, settings.active]") == ["segment", ROOF]
+    assert other.ask("settings.tool") == "segment"
+    expect(other.page.locator("#classes .active")).to_contain_text("roof")
     other.page.unroute("**/state")
     painted = exported(other, "examples")
     assert WIRE in painted

@@ -116,7 +116,8 @@ def test_strokes_move_with_their_scans_and_outlast_one_that_is_gone(tiles, tmp_p
     (moved / "2.laz").rename(tmp_path / "renamed.laz")
     with pytest.warns(fewpoint.FewpointWarning, match="2.laz is gone"), labelling(*moved.glob("*.laz")) as project:
         assert not project.painting.painted_counts()[6]
-    with labelling(tmp_path / "renamed.laz", folder=moved / "fewpoint-labels") as project:
+    also_opened = pytest.warns(fewpoint.FewpointWarning, match="opened too")
+    with also_opened, labelling(tmp_path / "renamed.laz", folder=moved / "fewpoint-labels") as project:
         assert len(project.survey.scans) == 3
         assert project.painting.painted_counts()[6]
 
@@ -186,9 +187,46 @@ def test_scans_that_cover_each_other_are_drawn_apart(scan, tmp_path):
     assert (labels[0][:9] != 6).any()
 
 
+def test_paint_keeps_its_scan_its_class_and_its_options_when_scans_are_added(street, tmp_path):
+    cloud, truth, dabs = street
+    work, first, second = tmp_path / "work", tmp_path / "b.csv", tmp_path / "a.csv"
+    for path, names in (first, {2: "lawn", 6: "hut"}), (second, {2: "aaa", 6: "bbb"}):  # with the same coordinates
+        fewpoint.write(path, cloud.with_field("kind", np.array([names.get(code, "") for code in dabs], object)))
+    with labelling(first, folder=work, field="kind") as project:
+        paint(project, next(code for code, name in project.painting.names.items() if name == "hut"), truth == 5)
+    with labelling(first, second, folder=work, noise=False) as project:
+        folder = export(project, project.painting, "examples")
+    assert set(fewpoint.read(folder / "b.csv")["kind"][truth == 5]) == {"hut"}
+    assert set(fewpoint.read(folder / "a.csv")["kind"][truth == 5]) == {""}
+
+
+def test_an_added_class_is_not_taken_for_another_that_a_new_scan_brings(street, tmp_path):
+    cloud, truth, dabs = street
+    raw, classified, named, work = (tmp_path / name for name in ("raw.laz", "classified.laz", "named.laz", "work"))
+    fewpoint.write(raw, cloud)
+    moved = fewpoint.Cloud(cloud.xyz + 100, rgb=cloud.rgb)
+    fewpoint.write(classified, moved.with_labels(truth))
+    moved.class_names = {64: "hut"}
+    fewpoint.write(named, moved.with_labels(np.where(truth == 6, 64, 1)))
+    with labelling(raw, folder=work) as project:
+        workbench = Workbench(project)
+        roof = workbench.edit(NewClass("roof", "roof", 20))["number"]
+        workbench.edit(edits.Change("recode", roof, code=6))
+        workbench.edit(NewClass("lorry", "lorry", 64))
+        paint(project, roof, dabs == 6)
+    with pytest.raises(FileError, match="lorry has code 64, which is that of hut"), labelling(raw, named, folder=work):
+        pass
+    with labelling(raw, classified, folder=work) as project:
+        folder = export(project, project.painting, "labelled")
+    assert np.array_equal(fewpoint.read(folder / "classified.laz").labels, truth)
+    assert (fewpoint.read(folder / "raw.laz").labels[dabs == 6] == 6).all()
+
+
 def test_a_folder_is_refused_if_it_is_in_use_damaged_or_for_other_points(scan, street, cli, tmp_path):
     (tmp_path / "bad.laz").write_bytes(scan.read_bytes()[:-5000])
     cli.refuses("label", "scan.laz", "bad.laz", saying=["bad.laz"])
+    shutil.copy(scan, tmp_path / "scan.npy")
+    cli.refuses("label", "scan.laz", "scan.npy", saying=["same name"])
     with labelling(scan) as project:
         paint(project, 6, [7])
         cli.refuses("label", "scan.laz", saying=["scan-labels", "another fewpoint label"])

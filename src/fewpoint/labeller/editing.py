@@ -28,7 +28,6 @@ from fewpoint.pipeline.painting.survey import MOST_CLASSES
 
 _LONGEST_NAME = 60
 _HIGHEST_CODE, _HIGHEST_OLD_LAS_CODE = 255, 31
-_FIRST_SPARE_NUMBER = 65536  # above every code that a file's class can have
 
 
 class Outcome(NamedTuple):
@@ -81,8 +80,7 @@ class Editor:
             legend.note_stored({code: name for code, name in self.survey.names.items() if code not in taken})
             code = legend.code(name)
         self._check_code(code, name, None)
-        number = code if code not in painting.slots else max(_FIRST_SPARE_NUMBER, max(painting.slots) + 1)
-        return edits.Add(request.id, number, name, code)
+        return edits.Add(request.id, painting.free_number, name, code)
 
     def _changed(self, change: edits.Change) -> edits.Change:
         old = self._class(change.number)
@@ -103,16 +101,19 @@ class Editor:
         return name
 
     def _check_code(self, code: int, name: str, number: int | None) -> None:
-        scans, field = self.survey.scans, self.project.choices.field or LABELS
+        outputs = labelling.plan_outputs(self.survey.paths, self.project.folder, several=True)
         for other, each in self.project.painting.classes.items():
             if other != number and each.code == code:
                 raise InputError(f"code {code} is that of {each.name}: choose another, or merge the two")
-        if not 2 <= code <= _HIGHEST_CODE or (code in NOISE and any(scan.is_las for scan in scans)):
+        if not 2 <= code <= _HIGHEST_CODE or (code in NOISE and any(map(formats.is_las, outputs))):
             raise InputError(f"a class needs a code from 2 to {_HIGHEST_CODE}; in LAS, 7 and 18 are noise")
-        if code > _HIGHEST_OLD_LAS_CODE and any(scan.is_old_las for scan in scans) and spelling(field) == LABELS:
+        self.check_fits_old_las(code, name)
+        formats.rehearse(outputs[0], self._some_point.with_labels([code], self.project.choices.field or LABELS))
+
+    def check_fits_old_las(self, code: int, name: str) -> None:
+        is_classification = spelling(self.project.choices.field or LABELS) == LABELS
+        if code > _HIGHEST_OLD_LAS_CODE and is_classification and any(scan.is_old_las for scan in self.survey.scans):
             raise InputError(f"this LAS file holds codes up to 31: type a free one for {name}, such as 23 to 31")
-        (output,) = labelling.plan_outputs(self.survey.paths[:1], self.project.folder, several=True)
-        formats.rehearse(output, self._some_point.with_labels([code], field))
 
     @cached_property
     def _some_point(self) -> Cloud:

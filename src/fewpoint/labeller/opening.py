@@ -18,7 +18,7 @@ from fewpoint.pipeline.painting.project import Project
 
 
 class Opening:
-    """A labeller's own folder may stand in place of the scans. It then opens with the options that it had."""
+    """A labeller's own folder may stand in place of the scans."""
 
     def __init__(
         self,
@@ -39,9 +39,8 @@ class Opening:
         self.folder = named[0] if self._is_reopened else out or folders.default_folder(self._scans)
 
     def project(self) -> AbstractContextManager[Project]:
-        choices = None if self._is_reopened and self._choices == Choices() else self._choices
         start = self._first_model if self._model_file or self._examples else None
-        return Project.for_painting(self.folder, self._scans, choices, start)
+        return Project.for_painting(self.folder, self._scans, self._choices, start)
 
     def _first_model(self) -> Model:
         if self._model_file:

@@ -95,6 +95,8 @@ class Workbench:
                 return self.state()
             if last and last.is_running:
                 raise InputError("an export is running: wait for it to end")
+            for each in self.project.painting.classes.values() if request.what != "model" else ():
+                self._editor.check_fits_old_las(each.code, each.name)  # one of the first model's may not
             self._export = ExportJob(self.project, request.what)
             return self.state()
 

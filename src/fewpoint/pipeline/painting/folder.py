@@ -24,11 +24,18 @@ class Choices(msgspec.Struct, frozen=True, kw_only=True):
     noise: bool = True
     start: str | None = None  # the name, in the folder, of the model that the labelling starts from
 
+    def over(self, kept: "Choices") -> "Choices":
+        """An option that is not given again stays as it was."""
+        usual = msgspec.structs.asdict(Choices())
+        given = {name: value for name, value in msgspec.structs.asdict(self).items() if value != usual[name]}
+        return msgspec.structs.replace(kept, **given)
+
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     kind: str = "labeller"
     version: int = VERSION
     scans: dict[str, str] = {}  # each one's path from the folder, and its identity
+    names: dict[int, str] = {}  # of the codes that the scans and the first model have brought
     choices: Choices = Choices()
 
 

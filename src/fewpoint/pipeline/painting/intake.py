@@ -5,7 +5,7 @@ Nothing here depends on a label, so no stroke makes any of it stale.
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -14,11 +14,12 @@ import numpy as np
 import safetensors.numpy
 
 from fewpoint._utils import parallel, progress
-from fewpoint.cloud import Cloud, joined
+from fewpoint.cloud import LABELS, Cloud, joined, spelling
 from fewpoint.errors import InputError, blaming
 from fewpoint.io import coordinates, files, formats
 from fewpoint.labels import policy
-from fewpoint.labels.legend import Legend
+from fewpoint.labels.classes import USER_CODES
+from fewpoint.labels.legend import Legend, is_same_name
 from fewpoint.methods.registry import Recipe
 from fewpoint.model import storage
 from fewpoint.model.conditions import check_not_in_degrees, compare
@@ -82,13 +83,18 @@ def spread_keys(numbers: np.ndarray) -> np.ndarray:
     return numbers.astype(np.uint32) * _GOLDEN_STEP
 
 
-def take_in(paths: Sequence[Path], choices: Choices, start: Model | None, cache: Path) -> tuple[Intake, Model]:
-    """What is known of the scans, and a model that can make their features. `cache` keeps both."""
+def take_in(
+    paths: Sequence[Path], choices: Choices, start: Model | None, names: Mapping[int, str], cache: Path
+) -> tuple[Intake, Model]:
+    """What is known of the scans, and a model that can make their features. `cache` keeps both.
+
+    A label that is one of the `names` gets its code there.
+    """
     recipe = Recipe(ignore=choices.ignore, up=choices.up or "z", noise=choices.noise)
     intake = read_note(cache / "done", Intake)
     if intake is None:
         model = start or _calibrated(paths, recipe, choices.unit)
-        intake = _Spiller(paths, choices, model, cache, takes_profiles=start is None).run()
+        intake = _Spiller(paths, choices, model, cache, takes_profiles=start is None).run(names)
         arrays = model.method.extractor.state() | storage.arrays_of_profiles(model.profiles)
         files.save_arrays(cache / "calibration", arrays)
         write_note(cache / "done", intake)
@@ -165,12 +171,13 @@ class _Spiller:
         self.model = model
         self.cache = cache
         self.n_examples = min(len(paths), MOST_PROFILES) if takes_profiles else 0
-        self.legend = Legend(model.class_names, model.classes.tolist())
         self.attributes = tuple(dict.fromkeys([*USUAL, *model.attributes]))  # what is ignored is still drawn
         self.n_points = 0
         self._placings: list[tuple[float | None, str | None]] = []
 
-    def run(self) -> Intake:
+    def run(self, names: Mapping[int, str]) -> Intake:
+        self.legend = Legend(self.model.class_names, [*self.model.classes.tolist(), *names])
+        self.legend.stored_names |= {code: name for code, name in names.items() if code not in self.legend.names}
         for path in self.paths:
             self._look_at(path)
         # Names get their codes as they are met, so only LAS files, which have none, are read side by side.
@@ -184,10 +191,6 @@ class _Spiller:
                     profiles += [profile] if profile else []
                     advance(1)
                 self.model.profiles += profiles
-        seen: Counter[str] = Counter()
-        for record in records:  # copies of one scan are told apart by their order
-            seen[record.identity] += 1
-            record.identity += "" if seen[record.identity] == 1 else f"-{seen[record.identity]}"
         attributes = self.model.method.extractor.attributes
         return Intake(records, self.legend.all_names, attributes, self.model.units, len(self.model.profiles))
 
@@ -198,6 +201,14 @@ class _Spiller:
             if start is None:
                 raise InputError("the file holds no points to label")
             policy.stored_labels(start, policy.label_field(start, self.choices.field), self.legend)
+            for code, name in start.class_names.items():
+                known = self.legend.all_names.get(code, name)
+                if (
+                    code in USER_CODES
+                    and not is_same_name(name, known)
+                    and spelling(self.choices.field or LABELS) == LABELS
+                ):
+                    raise InputError(f"its class {code} is {name}, and that of the model or of other scans is {known}")
         meridians = [meridian for meridian, _ in self._placings if meridian is not None]
         self._placings.append(checking.placing(jobs.coordinates_stated(start, self.choices.unit), meridians))
 

@@ -44,29 +44,32 @@ def read_old_strokes(path: Path) -> tuple[str, list[_Line]]:
 
 def upgraded(identity: str, lines: list[_Line], name: str, painting: Painting) -> Iterator[edits.Edit]:
     """The same edits, for a painting that may hold those of other scans. Their ids start with `name`."""
-    number_of = _numbers_for(lines, painting)
-    for code in sorted({line.code for line in lines if line.action == "paint"} & painting.classes.keys()):
+    adopted = _adopted(lines, painting)
+    for code in sorted(
+        {line.code for line in lines if line.action == "paint"} & painting.classes.keys() & painting.sources.keys()
+    ):
         if painting.classes[code].locked:  # version 1 gave every class
             yield edits.Change(f"{name}-unlock-{code}", code, locked=False)
     for place, line in enumerate(lines):
-        edit, number = f"{name}-{place}", number_of.get(line.code, line.code)
+        edit, (number, code) = f"{name}-{place}", adopted.get(line.code, (line.code, line.code))
         if line.action == "class" and number in painting.classes:
             yield edits.Change(edit, number, name=line.name)
         elif line.action == "class":
-            yield edits.Add(edit, number, line.name, number)
+            yield edits.Add(edit, number, line.name, code)
         elif line.action == "paint":
             yield edits.Paint(edit, number, {identity: edits.pack(np.unique(line.points))})
         else:
             yield (edits.Undo if line.action == "undo" else edits.Redo)(edit)
 
 
-def _numbers_for(lines: list[_Line], painting: Painting) -> dict[int, int]:
-    """Two scans' strokes may have used one code for two classes, or two codes for one."""
-    names = {line.code: line.name for line in lines if line.action == "class"}
-    added = {number: each for number, each in painting.classes.items() if number not in painting.sources}
-    by_name = {each.name.casefold(): number for number, each in added.items()}
-    taken = {*painting.slots, *names, *(each.code for each in added.values())}
-    free = (code for code in USER_CODES if code not in taken)
+def _adopted(lines: list[_Line], painting: Painting) -> dict[int, tuple[int, int]]:
+    """The number and the code for each code that was added. Two scans may have used one code for two classes."""
+    names = {line.code: line.name for line in lines if line.action == "class" and line.code not in painting.sources}
+    by_name = {each.name.casefold(): (number, each.code) for number, each in painting.classes.items()}
+    taken = {each.code for each in painting.classes.values()}
+    free_codes = (code for code in USER_CODES if code not in taken and code not in names)
     return {
-        code: by_name.get(name.casefold()) or (next(free) if code in added else code) for code, name in names.items()
+        code: by_name.get(name.casefold())
+        or (painting.free_number + place, next(free_codes) if code in taken else code)
+        for place, (code, name) in enumerate(names.items())
     }

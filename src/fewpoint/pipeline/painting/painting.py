@@ -13,6 +13,8 @@ from fewpoint.pipeline.painting.strokes import Base, Step, Stroke
 from fewpoint.pipeline.painting.survey import Survey
 from fewpoint.pipeline.scratch import hash_of
 
+_FIRST_ADDED_NUMBER = 65536
+
 
 @dataclass(frozen=True)
 class Class:
@@ -68,6 +70,17 @@ class Painting:
     def names(self) -> dict[int, str]:
         """By code, for the classes that have one."""
         return {each.code: each.name for each in self.classes.values() if each.has_name}
+
+    @property
+    def free_number(self) -> int:
+        """For a class that the user adds. No code of a file or of a model can be the same."""
+        return max([_FIRST_ADDED_NUMBER - 1, *self.slots]) + 1
+
+    def sharing_codes(self) -> list[tuple[int, int]]:
+        """The numbers of pairs of classes that have one code, the earlier class first."""
+        first_with: dict[int, int] = {}
+        pairs = [(first_with.setdefault(each.code, number), number) for number, each in self.classes.items()]
+        return [(first, number) for first, number in pairs if first != number]
 
     def painted_counts(self) -> Counter[int]:
         counts: Counter[int] = Counter()

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 
 import filelock
@@ -14,9 +15,12 @@ import msgspec
 from fewpoint._utils import parallel
 from fewpoint.errors import FileError, InputError, blaming, warn
 from fewpoint.io import files
+from fewpoint.labels.classes import ASPRS
+from fewpoint.labels.legend import is_same_name
 from fewpoint.labels.policy import LabelPolicy
 from fewpoint.model import storage
 from fewpoint.model.model import Model
+from fewpoint.pipeline import labelling
 from fewpoint.pipeline.painting import edits, migration
 from fewpoint.pipeline.painting import folder as folders
 from fewpoint.pipeline.painting.drafts import Drafts
@@ -44,13 +48,17 @@ class Project:
         self.journal = Journal(folder / folders.STROKES)
         known = {folders.scan_named(folder, name): identity for name, identity in self._settings.scans.items()}
         painted = {identity for edit in self.journal.edits for identity in getattr(edit, "points", ())}
-        # One model serves the folder, so a scan that has strokes is opened even if it is not named.
-        wanted = [path for path, identity in known.items() if identity in painted or not scans]
-        paths = sorted({*(path.resolve() for path in scans), *(path for path in wanted if path.exists())})
+        # One model serves the folder, so once it has edits its scans are opened even if they are not named.
+        kept = [path for path in known if path.exists() and (self.journal.edits or not scans)]
+        paths = sorted({*(path.resolve() for path in scans), *kept})
+        if scans and len(paths) > len(scans):
+            warn(f"{folder} also holds the labelling of other scans, which are opened too; -o starts another")
         if not paths:
             raise FileError(folder, f"its scans are gone, such as {next(iter(known))}: name them to fewpoint label")
         named = {path.resolve(): path for path in scans}
+        labelling.plan_outputs(paths, folder, several=True)  # which refuses scans that could never be exported
         self.survey = self._open_survey([named.get(path, path) for path in paths])
+        _tell_copies_apart(self.survey, known)
 
         lost = painted - {scan.identity for scan in self.survey.scans}
         for path, identity in known.items():
@@ -64,6 +72,7 @@ class Project:
         self.results = Results(Teacher(features, Drafts(features, self.cache), self.cache))
         self._done, self._undone = [Painting.untouched(self.survey)], list[Painting]()
         self._ids: set[str] = set()
+        self._check_names()
         for line, edit in enumerate(self.journal.edits, 2):
             try:
                 self._apply(edit)
@@ -86,7 +95,7 @@ class Project:
                 stack.enter_context(_claimed(folder))
                 kept = folders.read_settings(folder).choices
                 first = _keep_model(folder, start()) if start else kept.start
-                project = cls(folder, scans, msgspec.structs.replace(choices or kept, start=first))
+                project = cls(folder, scans, msgspec.structs.replace((choices or kept).over(kept), start=first))
                 project._save()
             except BaseException:
                 stack.close()
@@ -125,9 +134,12 @@ class Project:
         self._apply(edit)
 
     def taught(self, painting: Painting) -> Taught:
+        for numbers in painting.sharing_codes():
+            one, other = (painting.classes[number] for number in numbers)
+            raise InputError(f"{one.name} and {other.name} both have code {one.code}: change one, or merge them")
         taught = self.results.teacher.teach(painting)
         if taught is None:
-            raise InputError("paint two classes first")
+            raise InputError("paint two classes first, on points that are not noise")
         return taught
 
     def model(self) -> Model:
@@ -146,6 +158,27 @@ class Project:
             self._undone.clear()
         self._ids.add(edit.id)
 
+    def _check_names(self) -> None:
+        """Edits name a class of the scans, or of the first model, by its code. That must still mean what it meant."""
+        edited = {getattr(edit, name, None) for edit in self.journal.edits for name in ("number", "into")}
+        for code, name in self._done[0].names.items():
+            earlier = self._settings.names.get(code, name)
+            if code in edited and code not in ASPRS and not is_same_name(name, earlier):
+                raise FileError(
+                    self.folder, f"here class {code} is {earlier}, and now it would be {name}: choose another -o"
+                )
+
+    def _twins(self) -> list[edits.Merge]:
+        """A scan or a model that is new here may bring the code of a class that the user added."""
+        merges = []
+        for brought, added in self.painting.sharing_codes():
+            theirs, ours = self.painting.classes[brought], self.painting.classes[added]
+            if ours.code not in ASPRS and theirs.has_name and not is_same_name(ours.name, theirs.name):
+                cause = f"its class {ours.name} has code {ours.code}, which is that of {theirs.name}"
+                raise FileError(self.folder, f"{cause}: open it as it was, and change that code first")
+            merges.append(edits.Merge(f"twin-{self.revision}-{added}", added, brought))
+        return merges
+
     def _open_survey(self, paths: list[Path]) -> Survey:
         choices = self.choices
         start = None
@@ -159,7 +192,9 @@ class Project:
         with blaming(self.cache):
             self.cache.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(self.cache / "lock"), parallel.threads():
-            intake, model = take_in(paths, msgspec.structs.replace(choices, unlabelled=stated), start, self.cache)
+            intake, model = take_in(
+                paths, msgspec.structs.replace(choices, unlabelled=stated), start, self._settings.names, self.cache
+            )
         with blaming(paths[0] if len(paths) == 1 else paths[0].parent):
             return Survey(paths, intake, model, LabelPolicy(stated))
 
@@ -171,8 +206,14 @@ class Project:
             folders.name_from(self.folder, path): scan.identity
             for path, scan in zip(survey.paths, survey.scans, strict=True)
         }
-        folders.write_settings(self.folder, Settings(scans=self._gone | scans, choices=self.choices))
+        twins = self._twins()
+        names = self._settings.names | {
+            code: name for code, name in self._done[0].names.items() if name != ASPRS.get(code)
+        }
+        folders.write_settings(self.folder, Settings(scans=self._gone | scans, names=names, choices=self.choices))
         self.journal.add([])
+        for merge in twins:
+            self.add(merge)
         for upgrade in old:
             fresh = [edit for edit in upgrade() if not self.has(edit.id)]
             self.journal.add(fresh)
@@ -186,12 +227,23 @@ class Project:
         path, identity = self.survey.paths[number], self.survey.scans[number].identity
         for file in migration.old_strokes_files(path, self.folder):
             painted_on, lines = migration.read_old_strokes(file)
-            if painted_on != identity and files.is_same_file(file.parent, self.folder):
+            if painted_on != identity.partition("-")[0] and files.is_same_file(file.parent, self.folder):
                 raise FileError(file, _OTHER_POINTS.format(path.name))
             # Its first stroke names a file, wherever that is moved or copied to.
             name = f"v1-{hash_of(identity, next((line for line in lines if line.points), None))}"
-            if painted_on == identity and lines and not self.has(f"{name}-{len(lines) - 1}"):
+            if identity.startswith(painted_on) and lines and not self.has(f"{name}-{len(lines) - 1}"):
                 yield lambda lines=lines, name=name: migration.upgraded(identity, lines, name, self.painting)  # type: ignore[misc]
+
+
+def _tell_copies_apart(survey: Survey, known: dict[Path, str]) -> None:
+    """Scans with the same coordinates, such as a scan and its export, are numbered. A known one keeps its number."""
+    kept = [known.get(path.resolve(), "") for path in survey.paths]
+    kept = [each if each.startswith(scan.identity) else "" for each, scan in zip(kept, survey.scans, strict=True)]
+    taken = set(kept)
+    for scan, own in zip(survey.scans, kept, strict=True):
+        numbered = (scan.identity + (f"-{number}" if number > 1 else "") for number in count(1))
+        scan.identity = own or next(each for each in numbered if each not in taken)
+        taken.add(scan.identity)
 
 
 @contextmanager

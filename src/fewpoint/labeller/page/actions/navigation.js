@@ -138,10 +138,13 @@ export class Navigation {
     const { revision } = app.server;
     if (this.#suggested.revision !== revision || !this.#suggested.spots.length) {
       say("Looking for a spot…");
-      this.#suggested = {
-        revision,
-        spots: await call("suggestions").catch((failure) => complain(failure.message) ?? []),
-      };
+      try {
+        this.#suggested = { revision, spots: await call("suggestions") };
+      } catch (failure) {
+        complain(/** @type {Error} */ (failure).message);
+        say("No spot was found.");
+        return;
+      }
     }
     const spot = this.#suggested.spots.shift();
     if (!spot) {
