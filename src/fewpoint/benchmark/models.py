@@ -3,14 +3,13 @@
 import pkgutil
 from collections.abc import Mapping
 
-from fewpoint._utils.settings import configured
 from fewpoint.benchmark.datasets import Dataset
 from fewpoint.benchmark.evaluation import Model
 from fewpoint.benchmark.network_models import BatchedFreeModel, FreeModel
 from fewpoint.benchmark.pyramid_model import PyramidModel
 from fewpoint.errors import InputError
 from fewpoint.io.files import PathLike
-from fewpoint.methods.networks.config import PRESETS
+from fewpoint.methods.networks.config import network_of
 from fewpoint.methods.networks.encoder import open_encoder
 from fewpoint.methods.networks.levels import draw
 from fewpoint.methods.registry import DEFAULT_METHOD, check_method, load_weights
@@ -77,7 +76,11 @@ def load_model(
         raise InputError(f"{method} has no trained head, and so no wiring")
     if method == DEFAULT_METHOD:
         return PyramidModel(settings, seed)
-    tuned = _ON_SCANNET.get(method, {}) if data and data.spec.name == "scannet" else {}
-    network = configured(PRESETS[method], {**tuned, **settings})
+    network = network_of(method, settings_on(data, method) | settings)
     encoder = open_encoder(network, draw(network, seed), device)
     return FreeModel(encoder, cache_megabytes) if device == "cpu" else BatchedFreeModel(encoder)
+
+
+def settings_on(data: Dataset | None, method: str) -> dict[str, object]:
+    """Those that a network's paper changes for that data set."""
+    return dict(_ON_SCANNET.get(method, {})) if data and data.spec.name == "scannet" else {}

@@ -21,9 +21,9 @@ class TrainedModel(BatchedModel):
         self.trained_on = trained_on
         self.thread_safe = net.device == "cpu"
         self.batch = 1 if self.thread_safe else GPU_BATCH
-        if wiring not in (None, "paper", "released") or (wiring == "released" and net.network.head == "residual"):
+        if wiring not in (None, "paper", "released") or (wiring == "released" and not net.network.has_attention):
             raise InputError(f"this network has no wiring {wiring!r}; the attention heads have paper and released")
-        if wiring:
+        if wiring and net.network.has_attention:
             net.head.wiring = wiring
 
     def predict_batch(self, tasks: Sequence[Task]) -> Iterator[list[np.ndarray]]:

@@ -39,6 +39,7 @@ for _command in (
     research.benchmark,
     research.audit,
     research.train,
+    research.reproduce,
 ):
     app.command()(_command)
 

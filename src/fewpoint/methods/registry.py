@@ -12,7 +12,7 @@ from fewpoint.errors import FileError, InputError, blaming
 from fewpoint.io import archive
 from fewpoint.io.files import PathLike
 from fewpoint.methods.interface import Classifier, Method
-from fewpoint.methods.networks.config import PRESETS, TRAINED
+from fewpoint.methods.networks.config import BASELINES, ENCODER, PRESETS, TRAINED, WITH_WEIGHTS, network_of
 from fewpoint.methods.pyramid.classifier.classifier import PyramidClassifier
 from fewpoint.methods.pyramid.config import PyramidConfig
 from fewpoint.methods.pyramid.features.extractor import PyramidExtractor
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from fewpoint.methods.networks.trained import TrainedNet
 
 DEFAULT_METHOD = "pyramid"
-METHODS = (DEFAULT_METHOD, *PRESETS, *TRAINED)
+METHODS = (DEFAULT_METHOD, *PRESETS, *TRAINED, *BASELINES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +42,8 @@ class Recipe:
     device: str = "cpu"
 
     def __post_init__(self) -> None:
+        if self.method in BASELINES:
+            raise InputError(f"{self.method} is a baseline for the benchmark, and cannot segment a scan")
         check_method(self.method, self.weights, self.settings, self.device)
         if self.seed < 0:
             raise InputError(f"the seed cannot be negative, and is {self.seed}")
@@ -64,7 +66,7 @@ class Recipe:
         if self.weights is None:
             from fewpoint.methods.networks.scans import training_free_method
 
-            return training_free_method(configured(PRESETS[self.method], self.settings), self.seed, self.device)
+            return training_free_method(network_of(self.method, self.settings), self.seed, self.device)
         from fewpoint.methods.networks.trained.scans import trained_method
 
         net, _ = load_weights(self.weights, self.method, self.device)
@@ -74,16 +76,18 @@ class Recipe:
 
 def check_method(method: str, weights: PathLike | None, settings: Mapping[str, object] | None, device: str) -> None:
     """Refuse a method that does not exist, or that cannot run with these weights, settings or device."""
+    if method == ENCODER:
+        raise InputError(f"{method} is only an encoder: train one of {', '.join(BASELINES)} from it, with --encoder")
     if method not in METHODS:
         raise InputError(f"there is no method {method!r}; choose from {', '.join(METHODS)}")
-    if method in TRAINED:
+    if method in WITH_WEIGHTS:
         extras.require("torch", method)
         if weights is None:
             raise InputError(f"{method} is a trained network: give --weights, a file that fewpoint train made")
         if settings:
             raise InputError("a trained network's settings are fixed in its weights: give them to fewpoint train")
     elif weights is not None:
-        raise InputError(f"{method} takes no weights; the trained methods are {', '.join(TRAINED)}")
+        raise InputError(f"{method} takes no weights; the trained methods are {', '.join(WITH_WEIGHTS)}")
     if device != "cpu":
         if method == DEFAULT_METHOD:
             raise InputError(f"{method} runs on the CPU; a device is for the networks, such as --method tfs3d")

@@ -21,6 +21,7 @@ STD_EPSILON = 1e-5  # added to a standard deviation that features or differences
 PROJECTED_EPSILON = 1e-6  # the same for h W
 POWER_EPSILON = 1e-6  # added to |g| before HiConv raises it to a power
 LEAKY_SLOPE = 0.1
+EDGE_SLOPE = 0.2  # of DGCNN's leaky ReLUs
 
 
 class Edges(NamedTuple):

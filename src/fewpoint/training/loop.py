@@ -1,6 +1,8 @@
 """A training run: its steps, its checkpoints, its log, and the choice of the best weights."""
 
+import dataclasses
 import math
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +12,9 @@ from fewpoint._utils import progress
 from fewpoint.errors import FileError, InputError, warn
 from fewpoint.io import archive, files
 from fewpoint.methods.interface import prefixed, section
+from fewpoint.methods.networks.config import WITH_WEIGHTS, network_of
 from fewpoint.methods.networks.trained import weights
-from fewpoint.training.trainer import Trainer
+from fewpoint.training.learner import Learner
 
 _LOSS, _SCORE = 0, 1  # the columns of the history. Only a step with a checkpoint has a held-back score.
 
@@ -27,16 +30,16 @@ class _Progress(NamedTuple):
     best: archive.Arrays  # the weights with the best held-back score
 
 
-def train(trainer: Trainer, steps: int, out: Path, overwrite: bool = False, every: int | None = None) -> dict[str, Any]:
+def train(trainer: Learner, steps: int, out: Path, overwrite: bool = False, every: int | None = None) -> dict[str, Any]:
     """Train a network, and write the weights that score best on the held-back blocks.
 
     Each step's loss goes to OUT.csv. If the run is killed, the same call resumes from OUT.checkpoint.
 
     Parameters
     ----------
-    trainer : Trainer
+    trainer : Trainer or Pretrainer
     steps : int
-        Of one episode each. The papers take 24,000.
+        Of one episode each, or of one batch in pre-training. The papers take the trainer's `usual_steps`.
     out : Path
         The weights file to write.
     overwrite : bool, default False
@@ -48,11 +51,12 @@ def train(trainer: Trainer, steps: int, out: Path, overwrite: bool = False, ever
     -------
     dict
         The paths `weights` and `log`, the class names `trained_on`, `steps`, the `picked_step` counted from 1, and its
-        `held_back_miou` in percent.
+        `held_back_miou` in percent. `seconds` is the time of all the steps, judged from those of this call.
 
     Examples
     --------
     >>> from fewpoint.benchmark import Dataset, Setup
+    >>> from fewpoint.training import Trainer
     >>> trainer = Trainer(Dataset("blocks", "s3dis"), "tfs3d-t", Setup(), {"d": 1})
     >>> train(trainer, 2, Path("quest.weights"))["picked_step"]
     2
@@ -72,10 +76,13 @@ def train(trainer: Trainer, steps: int, out: Path, overwrite: bool = False, ever
     history = np.concatenate([so_far.history, np.full((steps - first_step, 2), np.nan)])
     best = so_far.best
 
+    seconds = 0.0
     with progress.task("Training", steps - first_step) as advance:
         for step in range(first_step, steps):
             n_done = step + 1
+            start = time.perf_counter()
             history[step, _LOSS] = trainer.step(step)
+            seconds += time.perf_counter() - start
             _check_finite([history[step, _LOSS]], n_done, checkpoint)
             if n_done % every == 0 or n_done == steps:
                 state = trainer.state()
@@ -93,17 +100,21 @@ def train(trainer: Trainer, steps: int, out: Path, overwrite: bool = False, ever
     _write_log(log, history)
     archive.save(out, "weights", identity | summary, best, overwrite)
     checkpoint.unlink()
+    summary["seconds"] = seconds * steps / max(steps - first_step, 1)
     return {"weights": str(out), "log": str(log), "trained_on": identity["trained_on"], **summary}
 
 
 def _resume(
-    trainer: Trainer, checkpoint: Path, identity: archive.Header, steps: int, overwrite: bool
+    trainer: Learner, checkpoint: Path, identity: archive.Header, steps: int, overwrite: bool
 ) -> _Progress | None:
     """Restore the trainer from a checkpoint of the same run. None if the run must start afresh."""
     if not checkpoint.exists():
         return None
     header, arrays = archive.load(checkpoint, "checkpoint")
-    is_same_run = {name: header[name] for name in identity} == identity
+    # An earlier release stored fewer settings. Those that it lacked are as they are by default.
+    if header["method"] in WITH_WEIGHTS:
+        header["settings"] = dataclasses.asdict(network_of(header["method"], header["settings"]))
+    is_same_run = {name: header.get(name) for name in identity} == identity
     if is_same_run and len(arrays["history"]) <= steps:
         trainer.restore(arrays)
         warn(f"resuming from step {len(arrays['history']):,}")

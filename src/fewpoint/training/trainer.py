@@ -1,16 +1,14 @@
-"""Episodic training. A step's randomness comes from the seed and its number, so a resumed run equals a whole one."""
+"""Episodic training."""
 
 import dataclasses
-import hashlib
 import math
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from fewpoint._utils import parallel
-from fewpoint._utils.settings import configured
 from fewpoint.benchmark.datasets import Dataset
 from fewpoint.benchmark.episodes import ATTEMPTS, Episode, Setup, make_episode, plan_episode, usable_classes
 from fewpoint.benchmark.evaluation import Trial, mean_iou
@@ -19,36 +17,42 @@ from fewpoint.benchmark.sampling import PROTOCOLS
 from fewpoint.benchmark.trained import TrainedModel
 from fewpoint.errors import FileError, InputError
 from fewpoint.io import archive
-from fewpoint.methods.interface import prefixed, section
-from fewpoint.methods.networks.config import TRAINED
+from fewpoint.io.files import PathLike
+from fewpoint.methods.interface import section
+from fewpoint.methods.networks.config import BASELINES, ENCODER, WITH_WEIGHTS, TrainedNetwork, network_of
 from fewpoint.methods.networks.levels import draw
-from fewpoint.methods.networks.trained import TrainedNet, weights
+from fewpoint.methods.networks.trained import TrainedNet
 from fewpoint.methods.networks.trained.levels import POWER_RANGE
+from fewpoint.training.learner import Learner
 
 # As in the papers.
 _WEIGHT_DECAY = 0.1
-_STEPS_TO_HALVE_RATE = 7000
+_STEPS, _STEPS_TO_HALVE_RATE = 24_000, 7000
+_BASELINE_STEPS, _BASELINE_STEPS_TO_HALVE_RATE = 40_000, 5000
+_BACKBONE_SHARE = 0.1  # of the learning rate, for what was pre-trained
 
-_HELD_BACK = 6  # one block in so many is kept out of training, to pick the checkpoint
-_VALIDATION_EPISODES = 100  # at least
+_VALIDATION_EPISODES = 100  # at least, unless the setup asks for fewer
 _NORM_EPISODES = 16  # whose queries give the levels' BatchNorms their statistics
-_SEED_STRIDE = 1_000_003  # between the dropout seeds of two runs
 
 
-class Trainer:
+class Trainer(Learner):
     """A network and its optimiser, with the episodes that it learns from. `train` runs it.
 
     Parameters
     ----------
     data : Dataset
-    method : {"tfs3d-t", "tfs3d-t*", "seg-pn", "taylorseg-pn", "tfs3d-r"}
+    method : str
+        "tfs3d-t", "tfs3d-t*", "seg-pn", "taylorseg-pn" or "tfs3d-r"; or a baseline: "protonet", "mpti", "attmpti",
+        "dgcnn-quest" or "dgcnn-app".
     setup : Setup
         The episodes' ways, shots, protocol and seed. The classes that its fold tests are kept out of training.
     settings : mapping
         Changes to the method's config, by name.
     device : str, default "cpu"
     rate : float, default 0.001
-        AdamW's first learning rate. It halves every 7,000 steps.
+        The first learning rate. It halves every 7,000 steps, or every 5,000 for a baseline.
+    encoder : path, optional
+        For a baseline, the weights that a `Pretrainer` gave.
 
     Examples
     --------
@@ -65,29 +69,23 @@ class Trainer:
         settings: Mapping[str, object],
         device: str = "cpu",
         rate: float = 1e-3,
+        encoder: PathLike | None = None,
     ) -> None:
-        if method not in TRAINED:
-            raise InputError(f"{method} cannot be trained; choose from {', '.join(TRAINED)}")
-        if setup.protocol == "dense":
-            raise InputError("training needs blocks of one size: use the protocol fair or published")
-        if not 0 < rate < math.inf:
-            raise InputError(f"the learning rate must be above 0, not {rate}")
-        self.data = data
-        self.method = method
-        self.setup = setup
-        self.rate = rate
-        network = configured(TRAINED[method], settings)
-        torch.manual_seed(setup.seed)
-        self.net = TrainedNet(network, draw(network, setup.seed), device)
-        learned = [parameter for parameter in self.net.parameters() if parameter.requires_grad]
-        self.optimiser = torch.optim.AdamW(learned, rate, weight_decay=_WEIGHT_DECAY, fused=True)
-
-        is_held_back = np.random.default_rng(setup.seed).permutation(len(data.paths)) % _HELD_BACK == 0
-        pools = {code: data.blocks_of[code] for code in data.training_classes(setup.fold)}
-        self.pools = {code: blocks[~is_held_back[blocks]] for code, blocks in pools.items()}
+        if method not in WITH_WEIGHTS:
+            raise InputError(f"{method} cannot be trained; choose from {', '.join([*WITH_WEIGHTS, ENCODER])}")
+        if (method in BASELINES) != (encoder is not None):
+            need = (
+                f"needs --encoder, a file that train --method {ENCODER} made" if encoder is None else "has no --encoder"
+            )
+            raise InputError(f"{method} {need}")
+        super().__init__(data, method, setup, rate)
         self.classes, _ = usable_classes(data, self.pools, setup)
-        held_back = {code: pools[code][is_held_back[pools[code]]] for code in self.classes}
-        self.validation = _validation_trial(data, setup, held_back)
+        self.validation = _validation_trial(data, setup, {code: self.held_back[code] for code in self.classes})
+        self._pretraining: archive.Header = {}
+        if encoder is None:
+            self._start_afresh(network_of(method, settings), device)
+        else:
+            self._start_from(Path(encoder), settings, device)
 
     def episode(self, step: int) -> Episode:
         """The augmented episode of that step."""
@@ -100,74 +98,64 @@ class Trainer:
         raise FileError(self.data.folder, "the training classes share so many blocks that no episode can be drawn")
 
     def prepare(self) -> None:
-        """Measure what is not learned, before the first step."""
         tasks = [self.episode(step).task for step in range(_NORM_EPISODES)]
         self.net.measure_levels([stacked([block]) for task in tasks for block in task.queries])
 
     def step(self, step: int) -> float:
-        """Learn from one episode, and return its loss. If that is not finite, the weights are left as they were."""
-        episode = self.episode(step)
-        torch.manual_seed(self.setup.seed * _SEED_STRIDE + step)
-        self.optimiser.param_groups[0]["lr"] = self.rate * 0.5 ** (step // _STEPS_TO_HALVE_RATE)
-        with parallel.threads():
-            loss = self._loss(episode)
-            if loss.isfinite():
-                self.optimiser.zero_grad()
-                loss.backward()
-                self.optimiser.step()
-                self._clamp_powers()
-        return loss.item()
+        loss = super().step(step)
+        with torch.no_grad():
+            for name, parameter in self.net.named_parameters():
+                if name.endswith(".power"):
+                    parameter.clamp_(*POWER_RANGE)
+        return loss
 
     def held_back_score(self) -> float:
-        """The mIoU on episodes of the training classes, from blocks that training never sees."""
         return mean_iou(self.validation.run(TrainedModel(self.net.eval())).plain)
 
     def identity(self) -> archive.Header:
-        """All that the result depends on, but the number of steps."""
-        blocks = hashlib.sha256(repr([(path.name, path.stat().st_size) for path in self.data.paths]).encode())
-        blocks.update(b"".join(pool.tobytes() for pool in self.pools.values()))
-        run = dataclasses.asdict(self.setup) | {
-            "dataset": self.data.spec.name,
-            "blocks": blocks.hexdigest()[:16],
-            "rate": self.rate,
-        }
-        names = [self.data.spec.classes[code] for code in self.classes]
-        return weights.header_of(self.method, self.net.network, names) | {"training": run}
+        """A baseline has also seen the classes that its encoder was pre-trained on."""
+        identity = super().identity()
+        if self._pretraining:
+            identity["trained_on"] = list(dict.fromkeys([*identity["trained_on"], *self._pretraining["trained_on"]]))
+            identity["encoder"] = self._pretraining
+        return identity
 
-    def state(self) -> archive.Arrays:
-        """The network's and the optimiser's arrays, for a checkpoint."""
-        moments = {
-            f"{number}.{name}": value.cpu()
-            for number, each in self.optimiser.state_dict()["state"].items()
-            for name, value in each.items()
-        }
-        return weights.arrays_of(self.net) | prefixed("optimiser", moments)
+    def _start_afresh(self, network: TrainedNetwork, device: str) -> None:
+        self.net = TrainedNet(network, draw(network, self.setup.seed), device)
+        self._learned = {name: each for name, each in self.net.named_parameters() if each.requires_grad}
+        if not self._learned:
+            raise InputError(f"with the {network.head} head, {self.method} has nothing to learn")
+        groups = [{"params": list(self._learned.values()), "share": 1}]
+        self.optimiser = torch.optim.AdamW(groups, self.rate, weight_decay=_WEIGHT_DECAY, fused=True)
+        self.usual_steps, self.steps_to_halve_rate = _STEPS, _STEPS_TO_HALVE_RATE
 
-    def restore(self, arrays: archive.Arrays) -> None:
-        """The inverse of `state`."""
-        weights.restore(self.net, arrays)
-        state: dict[int, dict[str, torch.Tensor]] = {}
-        for key, array in section(arrays, "optimiser").items():
-            number, name = key.split(".")
-            state.setdefault(int(number), {})[name] = torch.tensor(array)
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+    def _start_from(self, encoder: Path, settings: Mapping[str, object], device: str) -> None:
+        header, arrays = archive.load(encoder, "weights")
+        if header["method"] != ENCODER:
+            raise FileError(encoder, f"these weights are for {header['method']}, and an encoder's for {ENCODER}")
+        fold, spec = self.setup.fold, self.data.spec
+        if seen := [name for name in header["trained_on"] if name in spec.folds[fold]]:
+            raise FileError(encoder, f"it was pre-trained on {', '.join(seen)}, which fold {fold} tests")
+        self._pretraining = {name: header[name] for name in ("trained_on", "training", "picked_step")}
+        self.net = TrainedNet(network_of(self.method, header["settings"] | dict(settings)), {}, device)
+        backbone = self.net.encoder.backbone
+        backbone.load_state_dict({name: torch.tensor(each) for name, each in section(arrays, "net.backbone").items()})
+        rest = [each for name, each in self.net.named_parameters() if not name.startswith("encoder.backbone.")]
+        groups = [{"params": list(backbone.parameters()), "share": _BACKBONE_SHARE}, {"params": rest, "share": 1}]
+        self.optimiser = torch.optim.Adam(groups, self.rate, fused=True)
+        self.usual_steps, self.steps_to_halve_rate = _BASELINE_STEPS, _BASELINE_STEPS_TO_HALVE_RATE
 
-    def _loss(self, episode: Episode) -> torch.Tensor:
-        task = episode.task
+    def _loss(self, step: int) -> torch.Tensor:
+        if getattr(self.net.network, "alternate", False):  # TaylorConv learns in one step, and the head in the next
+            for name, parameter in self._learned.items():
+                parameter.requires_grad_(name.startswith("level") == (step % 2 == 0))
+        task, _, truth, _ = self.episode(step)
         supports = [[stacked([block]) for block in way] for way in task.supports]
-        queries = [stacked([block]) for block in task.queries]
-        self.net.train()
-        scores = torch.cat(self.net(supports, task.masks, queries))
-        truth = torch.as_tensor(np.concatenate(episode.truth), device=scores.device)
+        scores = torch.cat(self.net(supports, task.masks, [stacked([block]) for block in task.queries]))
+        wanted = torch.as_tensor(np.concatenate(truth), device=scores.device)
         if self.net.network.head == "residual":
-            return _soft_iou_loss(scores, truth)
-        return functional.cross_entropy(scores, truth)
-
-    @torch.no_grad()
-    def _clamp_powers(self) -> None:
-        for name, parameter in self.net.named_parameters():
-            if name.endswith(".power"):
-                parameter.clamp_(*POWER_RANGE)
+            return _soft_iou_loss(scores, wanted)
+        return functional.cross_entropy(scores, wanted)
 
 
 def _validation_trial(data: Dataset, setup: Setup, held_back: dict[int, np.ndarray]) -> Trial:
@@ -177,6 +165,7 @@ def _validation_trial(data: Dataset, setup: Setup, held_back: dict[int, np.ndarr
         raise FileError(data.folder, "there are too few blocks to hold some back for picking the checkpoint")
     ways = min(setup.ways, len(pools))
     episodes = math.ceil(_VALIDATION_EPISODES / math.comb(len(pools), ways))
+    episodes = min(episodes, setup.episodes or episodes)
     return Trial(data, dataclasses.replace(setup, ways=ways, shots=1, episodes=episodes), pools)
 
 

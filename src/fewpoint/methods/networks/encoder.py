@@ -68,7 +68,7 @@ class Encoder:
         self.convert = convert
         self.levels = build_levels(network, draws, ops, convert)
         # E0 as one matrix product and one sine: each channel has an axis, a frequency and a phase.
-        self._frequencies = convert(np.kron(np.eye(3), np.repeat(log_linear(network.beta, network.d), 2)))
+        self._frequencies = convert(np.kron(np.eye(3), np.repeat(log_linear(network, network.d), 2)))
         self._phases = convert(np.tile([0, np.pi / 2], 3 * network.d))
 
     def __call__(self, blocks: Blocks, branch: str) -> DecodedFeatures:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fewpoint.methods.networks import printed
 from fewpoint.methods.networks.config import Network
 from fewpoint.ops import Array, Edges, Ops, Projection
 
@@ -20,13 +21,14 @@ _UNTRAINED_NORM = math.sqrt(1 + 1e-5)  # what a BatchNorm divides by before it h
 def draw(network: Network, seed: int) -> dict[str, np.ndarray]:
     """The network's level frequencies. Each level takes as many as it needs from the front."""
     rng = np.random.default_rng(seed)
+    spread = math.sqrt(network.delta) or network.spread
 
     def sample(count: int) -> np.ndarray:
         if network.frequencies == "laplacian":
-            return rng.laplace(0, network.spread / math.sqrt(2), count)
+            return rng.laplace(0, spread / math.sqrt(2), count)
         if network.frequencies == "uniform":
-            return rng.uniform(-1, 1, count) * network.spread * math.sqrt(3)
-        return rng.normal(0, network.spread, count)
+            return rng.uniform(-1, 1, count) * spread * math.sqrt(3)
+        return rng.normal(0, spread, count)
 
     width = network.widths[-1]
     if network.rule == "modulated":
@@ -38,9 +40,11 @@ def draw(network: Network, seed: int) -> dict[str, np.ndarray]:
     return draws
 
 
-def log_linear(beta: float, count: int) -> np.ndarray:
-    """Angular frequencies from beta down towards beta / 1000."""
-    return beta / _FREQUENCY_RANGE ** (np.arange(count) / count)
+def log_linear(network: Network, count: int) -> np.ndarray:
+    """Angular frequencies from beta down towards beta / 1000; or, as printed, from one turn up to theta turns."""
+    if network.theta:
+        return 2 * math.pi * network.theta ** (np.arange(1, count + 1) / count)
+    return network.beta / _FREQUENCY_RANGE ** (np.arange(count) / count)
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,13 @@ class Modulated:
     colour_frequencies: Array
     plain_form: Array  # see `_bilinear_form`
     colour_form: Array
+    is_plain: bool  # whether x is as printed
 
     def pool(self, edges: Edges) -> Array:
         form = self.plain_form if edges.colour is None else self.colour_form
+        if self.is_plain:
+            stored = printed.StoredEdges(self.ops, edges, is_plain=True)
+            return printed.pool_modulated(stored, self.position_frequencies, self.colour_frequencies, form)
         return self.ops.pool_modulated(edges, self.position_frequencies, self.colour_frequencies, form)
 
     def __call__(self, edges: Edges) -> Array:
@@ -78,9 +86,11 @@ def build_levels(
 ) -> dict[str, list[Level]]:
     """Each branch's levels. `convert` turns a NumPy table into a float32 array of the backend."""
 
+    is_plain, sees_positions = network.edges == "paper", network.taylor_term == "paper"
+
     def frequencies(name: str, count: int) -> np.ndarray:
         if network.frequencies == "log-linear":
-            return log_linear(network.beta, count) / (2 * math.pi)
+            return log_linear(network, count) / (2 * math.pi)
         return np.asarray(draws[name][:count], np.float64)
 
     def projection(name: str, width: int) -> Projection:
@@ -96,15 +106,19 @@ def build_levels(
             colour_frequencies=convert(frequencies(f"{branch}.v_colour", width // 6)),
             plain_form=convert(_bilinear_form(network, position_share=1)),
             colour_form=convert(_bilinear_form(network, POSITION_SHARE)),
+            is_plain=is_plain,
         )
+
+    def projected(width: int) -> Level:
+        low, high = projection("v", width), projection("w", width) if network.rule == "taylor" else None
+        if is_plain or sees_positions:
+            return printed.PrintedProjected(ops, low, high, is_plain, sees_positions)
+        return Projected(ops, low, high)
 
     widths = network.widths[1:]
     if network.rule == "modulated":
         return {branch: [modulated(branch, width) for width in widths] for branch in network.branches}
-    shared: list[Level] = [
-        Projected(ops, projection("v", width), projection("w", width) if network.rule == "taylor" else None)
-        for width in widths
-    ]
+    shared = [projected(width) for width in widths]
     return dict.fromkeys(network.branches, shared)
 
 

@@ -57,7 +57,7 @@ class Projection(nn.Module):
             features = functional.normalize(features, dim=-1)
         rows = features.flatten(0, -2)
         for layer in self.children():
-            rows = _linear(layer, rows) if isinstance(layer, nn.Linear) else layer(rows).relu_()
+            rows = linear(layer, rows) if isinstance(layer, nn.Linear) else layer(rows).relu_()
         return rows.unflatten(0, features.shape[:-1])
 
 
@@ -150,6 +150,10 @@ class AttentionHead(nn.Module):
     def score(self, classes: Supports, query: Tensor) -> Tensor:
         """Q x n x classes dot products of the query points with the adjusted prototypes."""
         return query @ self.adjust(classes, query).mT
+
+    def scores(self, classes: Supports, queries: Sequence[Tensor]) -> list[Tensor]:
+        """The same, for queries that may differ in size."""
+        return [query @ prototypes.T for query, prototypes in zip(queries, self.adjust(classes, queries), strict=True)]
 
     def adjust(self, classes: Supports, query: Tensor | Sequence[Tensor]) -> Tensor:
         """The prototypes as adjusted to each query block, and averaged over the shots: Q x classes x C."""
@@ -254,7 +258,7 @@ def way_sums(support: Ways, mask: Ways, sums_of: Callable[[Tensor, Tensor], Tens
     return torch.stack(by_way)
 
 
-def _linear(layer: nn.Linear, rows: Tensor) -> Tensor:
+def linear(layer: nn.Linear, rows: Tensor) -> Tensor:
     """On the CPU as a convolution, which PyTorch gives to oneDNN. Its BLAS takes twice as long on AMD's processors."""
     if not rows.is_cpu:
         return layer(rows)

@@ -1,11 +1,14 @@
 """The levels that have weights."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from fewpoint.methods.networks.config import TrainedNetwork
 from fewpoint.methods.networks.levels import Modulated, Projected
-from fewpoint.ops import Edges
+from fewpoint.methods.networks.printed import PrintedProjected, StoredEdges
+from fewpoint.ops import POWER_EPSILON, Edges
 from fewpoint.ops.torch.projected import LearnedTerm, ProjectedEdges
 
 POWER_RANGE = (1, 3)  # that HiConv's learned power is held in
@@ -57,11 +60,11 @@ class NormedLevel(nn.Module):
 class TaylorConv(nn.Module):
     """LoConv, which is fixed, plus a HiConv whose phase, power and norm are learned."""
 
-    def __init__(self, rule: Projected, width: int, network: TrainedNetwork) -> None:
+    def __init__(self, rule: Projected | PrintedProjected, width: int, network: TrainedNetwork) -> None:
         super().__init__()
         self.rule = rule
         self.signed = network.sign and network.power != "rbf"
-        self.phase = nn.Linear(3, width)
+        self.phase = nn.Linear(9 if network.taylor_term == "paper" else 3, width)
         self.phase_norm = nn.BatchNorm1d(width)
         self.norm = nn.BatchNorm1d(width)
         first_power = 2.0 if network.power == "rbf" else 1.0
@@ -69,16 +72,30 @@ class TaylorConv(nn.Module):
 
     def forward(self, edges: Edges) -> Tensor:
         assert self.rule.high is not None
+        # A plain clamp has no gradient at its ends.
+        power = self.power + (self.power.clamp(*POWER_RANGE) - self.power).detach()
+        if isinstance(self.rule, PrintedProjected):
+            return self._as_printed(edges, self.rule, power)
         projected = ProjectedEdges(edges)
         n_edges = edges.neighbours.numel()
         phase = self._normed_phase(projected.offsets.reshape(-1, 3))
-        # A plain clamp has no gradient at its ends.
-        power = self.power + (self.power.clamp(*POWER_RANGE) - self.power).detach()
         term, sums = projected.learned_term(phase, power, self.signed)
         mean = sums[0] / n_edges
         variance = (sums[1] / n_edges - mean.square()).clamp(min=0)
         learned = LearnedTerm(term, affine(self.norm, mean, variance, n_edges))
         return projected.low(self.rule.low) + projected.high(self.rule.high, learned)
+
+    def _as_printed(self, edges: Edges, rule: PrintedProjected, power: Tensor) -> Tensor:
+        """With `sees_positions`, the weights come from p[c], p[j] and dp, and the differences are from the centre."""
+        assert rule.high is not None
+        stored = StoredEdges(rule.ops, edges, rule.is_plain)
+        h = stored.h()
+        differences = h - (stored.h_of_centres() if rule.sees_positions else h.mean(2, keepdim=True))
+        geometry = stored.geometry() if rule.sees_positions else stored.offsets
+        turns = self.phase_norm(self.phase(geometry.flatten(0, 2))).relu()
+        g = differences.flatten(0, 2) * torch.cos(2 * math.pi * turns)
+        term = self.norm((g.abs() + POWER_EPSILON) ** power * (g.sign() if self.signed else 1)).relu()
+        return stored.pooled(stored.projected(rule.low)) + stored.pooled(stored.projected(rule.high) + term.view_as(h))
 
     def _normed_phase(self, offsets: Tensor) -> Tensor:
         """The phase's linear map with its BatchNorm folded in, as 4 x C: three rows for dp, and the bias.

@@ -8,17 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from fewpoint._utils import parallel
-from fewpoint.methods.networks.config import TrainedNetwork
+from fewpoint.methods.networks.config import Baseline, TrainedNetwork
 from fewpoint.methods.networks.encoder import Blocks, Encoder, open_encoder
 from fewpoint.methods.networks.levels import Draws
 from fewpoint.methods.networks.trained import residual
+from fewpoint.methods.networks.trained.dgcnn import DgcnnEncoder
 from fewpoint.methods.networks.trained.heads import AttentionHead, Projection, ResidualHead, Supports, Ways
 from fewpoint.methods.networks.trained.levels import NormedLevel, TaylorConv
+from fewpoint.methods.networks.trained.metric_heads import PropagationHead, PrototypeHead
 from fewpoint.ops import torch as torch_ops
 
 
 class TrainedNet(nn.Module):
-    """One of the papers' encoders with a trained head.
+    """An encoder with a head: one of the papers' own or DGCNN, with any of the heads.
 
     `net(supports, masks, queries)` takes ways x shots `Blocks`, a boolean mask of shape (n,) for each, and a list of
     `Blocks`; each of those holds one block. It gives each query's scores, of shape (n, 1 + ways), with the background
@@ -26,10 +28,10 @@ class TrainedNet(nn.Module):
 
     Parameters
     ----------
-    network : TrainedNetwork
+    network : TrainedNetwork or Baseline
         The settings.
     draws : mapping of str to ndarray
-        The random frequencies of the encoder's levels.
+        The random frequencies of the encoder's levels. DGCNN has none.
     device : str, default "cpu"
 
     Examples
@@ -42,30 +44,20 @@ class TrainedNet(nn.Module):
     torch.Size([256, 2])
     """
 
-    def __init__(self, network: TrainedNetwork, draws: Draws, device: str = "cpu") -> None:
+    def __init__(self, network: TrainedNetwork | Baseline, draws: Draws, device: str = "cpu") -> None:
         super().__init__()
-        self.network = network
+        self.network: Any = network
         self.device = device
         self.convert = torch_ops.converter(device)
-        self.learns_levels = network.rule == "taylor"
-        if self.learns_levels:
-            self.encoder = Encoder(network, draws, torch_ops, self.convert)
-        else:  # a frozen encoder needs no gradients, so on the CPU it runs on the Numba kernels alone
-            self.encoder = open_encoder(network, draws, device)
-        self.head: Any
-        if network.head == "residual":
-            self.head = ResidualHead(len(network.branches) * len(network.widths))
+        self.encoder_learns = isinstance(network, Baseline) or network.rule == "taylor"
+        self.encoder: Any
+        if isinstance(network, Baseline):
+            self.encoder = DgcnnEncoder(network, device)
+            width = self.encoder.width
         else:
-            self._give_levels_weights()
-            self.project = Projection(sum(network.widths), network.linear_maps)
-            self.head = AttentionHead(
-                network.head,
-                self.project.widths[-1],
-                pool=network.pool,
-                pull=network.pull,
-                push=network.push,
-                wiring=network.wiring,
-            )
+            self._open_levels(network, draws)
+            width = sum(network.widths)
+        self.head: Any = self._new_head(width)
         self.to(device)
 
     def embed(self, blocks: Sequence[Blocks]) -> list[Tensor]:
@@ -91,8 +83,7 @@ class TrainedNet(nn.Module):
     def score(self, classes: Supports, queries: Sequence[Tensor], background: bool = True) -> list[Tensor]:
         """n x classes scores for each embedded query."""
         if self.network.head != "residual":
-            adjusted = self.head.adjust(classes, queries)
-            return [query @ prototypes.T for query, prototypes in zip(queries, adjusted, strict=True)]
+            return self.head.scores(classes, queries)
         # In training the queries are one batch of the head's BatchNorm. Otherwise they may differ in size.
         batches = [torch.stack(list(queries))] if self.training else [query[None] for query in queries]
         return [
@@ -121,9 +112,9 @@ class TrainedNet(nn.Module):
     @torch.no_grad()
     def measure_levels(self, blocks: Sequence[Blocks]) -> None:
         """Give TFS3D-T's levels the mean and variance of these blocks, each level in turn."""
-        branch = next(iter(self.network.branches))
         for level in self.children():
             if isinstance(level, NormedLevel):
+                (branch,) = self.network.branches
                 level.moments = []
                 for block in blocks:
                     self.encoder.descend(block, branch)
@@ -132,27 +123,50 @@ class TrainedNet(nn.Module):
                 level.norm.running_mean = mean
                 level.norm.running_var = (mean_square - mean.square()).clamp(min=0)
 
-    def _give_levels_weights(self) -> None:
-        """Wrap each of the encoder's fixed levels in a module. Seg-PN's have no weights, and stay as they are."""
-        if self.network.rule == "low":
+    def _new_head(self, width: int) -> nn.Module:
+        """An attention head comes with a projection."""
+        network = self.network
+        if network.head == "residual":
+            return ResidualHead(len(network.branches) * len(network.widths))
+        if network.head == "protonet":
+            return PrototypeHead(network.distance)
+        if network.head == "mpti":
+            return PropagationHead(network.prototypes, network.links)
+        self.project = Projection(width, network.linear_maps)
+        choices = {name: getattr(network, name) for name in ("pool", "pull", "push", "wiring")}
+        return AttentionHead(network.head, self.project.widths[-1], **choices)
+
+    def _open_levels(self, network: TrainedNetwork, draws: Draws) -> None:
+        """Make the papers' encoder, and wrap each of its levels in a module. Seg-PN's have no weights, and stay."""
+        if self.encoder_learns:
+            self.encoder = Encoder(network, draws, torch_ops, self.convert)
+        else:  # a frozen encoder needs no gradients, so on the CPU it runs on the Numba kernels alone
+            self.encoder = open_encoder(network, draws, self.device)
+        if network.rule == "low" or network.head == "residual":
             return
         (levels,) = self.encoder.levels.values()
         for index, width in enumerate(self.network.widths[1:]):
             rule: Any = levels[index]
-            module = TaylorConv(rule, width, self.network) if self.learns_levels else NormedLevel(rule, width)
+            module = TaylorConv(rule, width, self.network) if self.encoder_learns else NormedLevel(rule, width)
             levels[index] = module
             self.add_module(f"level{index + 1}", module)
 
     def _embed(self, blocks: Sequence[Blocks]) -> Tensor:
         """B x n x C features of blocks of one size."""
-        if self.learns_levels or self.device != "cpu" or len(blocks) == 1:
+        if self.encoder_learns or self.device != "cpu" or len(blocks) == 1:
             features = self._encode(Blocks.join(blocks))
         else:
             features = torch.from_numpy(np.concatenate(parallel.each(self._encode, blocks)))
-        return features if self.network.head == "residual" else self.project(features, unit=True)
+        return (
+            self.project(features, unit=not isinstance(self.network, Baseline))
+            if self.network.has_attention
+            else features
+        )
 
     def _encode(self, blocks: Blocks) -> Tensor:
-        """The encoder's branches side by side for the residual head, and its one branch at length 1 for the others."""
+        """Of the papers' encoder: its branches side by side for the residual head, or else its one at length 1."""
+        if isinstance(self.network, Baseline):
+            return self.encoder(blocks)
         branches = list(self.encoder.branches(blocks).values())
         if self.network.head != "residual":
             return torch.as_tensor(branches[0].normalised().dense())

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from fewpoint._utils.settings import configured
 from fewpoint.errors import InputError
 from fewpoint.methods.interface import prefixed, section
-from fewpoint.methods.networks.config import TRAINED, TrainedNetwork
+from fewpoint.methods.networks.config import network_of
 from fewpoint.methods.networks.trained.network import TrainedNet
 
 
-def arrays_of(net: TrainedNet) -> dict[str, np.ndarray]:
+def arrays_of(net: torch.nn.Module) -> dict[str, np.ndarray]:
     """A copy of the network's draws and parameters, by their stored names."""
     tensors = {name: tensor.cpu().numpy().copy() for name, tensor in net.state_dict().items()}
-    return prefixed("draws", net.encoder.draws) | prefixed("net", tensors)
+    return prefixed("draws", net.encoder.draws if isinstance(net, TrainedNet) else {}) | prefixed("net", tensors)
 
 
 def restore(net: TrainedNet, arrays: Mapping[str, np.ndarray]) -> TrainedNet:
@@ -26,14 +25,19 @@ def restore(net: TrainedNet, arrays: Mapping[str, np.ndarray]) -> TrainedNet:
     return net
 
 
-def header_of(method: str, network: TrainedNetwork, trained_on: list[str]) -> dict[str, Any]:
+def count_parameters(net: torch.nn.Module) -> int:
+    """Those that are learned, of a network that is ready for training."""
+    return sum(parameter.numel() for parameter in net.parameters() if parameter.requires_grad)
+
+
+def header_of(method: str, network: Any, trained_on: list[str]) -> dict[str, Any]:
     """The header of a weights file. `trained_on` names the training classes."""
     return {"method": method, "settings": dataclasses.asdict(network), "trained_on": trained_on}
 
 
 def rebuild(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str) -> TrainedNet:
     """The network that a weights file describes, ready for inference."""
-    network = configured(TRAINED[header["method"]], header["settings"])
+    network = network_of(header["method"], header["settings"])
     try:
         with torch.random.fork_rng([]):  # making the modules draws numbers
             net = restore(TrainedNet(network, section(arrays, "draws"), device), arrays)

@@ -1,0 +1,1 @@
+"""The papers' tables and plots, each run by its name on the user's data."""
