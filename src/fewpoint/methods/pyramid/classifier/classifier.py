@@ -25,6 +25,7 @@ from fewpoint.methods.pyramid.config import PyramidConfig
 from fewpoint.methods.pyramid.features.extractor import PyramidBatch, Table
 from fewpoint.methods.pyramid.features.schema import Feature
 
+_DRAFT_TREES = 12  # cells that are far apart share few nodes, which makes each tree dear
 _MAKING = threading.Lock()  # batches that need the same ensemble wait for one of them to make it
 
 
@@ -104,7 +105,9 @@ class PyramidClassifier:
 
     def draft_proba(self, features: np.ndarray, context: Context) -> np.ndarray:
         """For lone cells x features. With no neighbours to agree with, they are rougher than a batch's."""
-        scores = self.ensemble(context).score_tables([Table.of_rows(features)], self.scaling)
+        ensemble = self.ensemble(context)
+        trees = ensemble.trees and ensemble.trees._replace(roots=ensemble.trees.roots[:_DRAFT_TREES])
+        scores = ensemble._replace(trees=trees).score_tables([Table.of_rows(features)], self.scaling)
         return softmax(scores[:, : len(self.leanings)] + self.leanings)
 
     def familiarity(self, context: Context) -> Familiarity:
