@@ -16,25 +16,22 @@ import safetensors.numpy
 from fewpoint._utils import parallel, progress
 from fewpoint.cloud import LABELS, Cloud, joined, spelling
 from fewpoint.errors import InputError, blaming
-from fewpoint.io import coordinates, files, formats
+from fewpoint.io import files, formats
 from fewpoint.labels import policy
 from fewpoint.labels.classes import USER_CODES
 from fewpoint.labels.legend import Legend, is_same_name
 from fewpoint.methods.registry import Recipe
 from fewpoint.model import storage
-from fewpoint.model.conditions import check_not_in_degrees, compare
-from fewpoint.model.fitting import MAX_CLASSES, MOST_PROFILES, sample_tile
+from fewpoint.model.conditions import compare
+from fewpoint.model.fitting import MAX_CLASSES, MOST_PROFILES
 from fewpoint.model.model import Model
 from fewpoint.model.profile import Profile
 from fewpoint.pipeline import checking, jobs, store
+from fewpoint.pipeline.painting.calibration import calibrated, untaught
 from fewpoint.pipeline.painting.folder import Choices
 from fewpoint.pipeline.scratch import read_note, write_note
 from fewpoint.spatial.attributes import USUAL
-from fewpoint.spatial.blocks import column_side, in_sample
 from fewpoint.spatial.lattice import Lattice
-from fewpoint.spatial.scan import working_cloud
-from fewpoint.spatial.spacing import SAMPLE_POINTS
-from fewpoint.spatial.tiles import Tile
 from fewpoint.spatial.voxels import SQUARE
 
 MOST_POINTS = 1_000_000_000
@@ -42,7 +39,6 @@ INDEX, OWN = f"{store.OWN_PREFIX}index", f"{store.OWN_PREFIX}own"  # a point's n
 THIN_LEVEL = 3  # each scan is stored a second time, thinned to this level
 
 _GOLDEN_STEP = np.uint32(2654435769)  # 2^32 over the golden ratio
-_CALIBRATED_SCANS = 3
 _COVERAGE_COLUMN = 8  # voxels across
 
 
@@ -93,7 +89,7 @@ def take_in(
     recipe = Recipe(ignore=choices.ignore, up=choices.up or "z", noise=choices.noise)
     intake = read_note(cache / "done", Intake)
     if intake is None:
-        model = start or _calibrated(paths, recipe, choices.unit)
+        model = start or calibrated(paths, recipe, choices.unit)
         intake = _Spiller(paths, choices, model, cache, takes_profiles=start is None).run(names)
         arrays = model.method.extractor.state() | storage.arrays_of_profiles(model.profiles)
         files.save_arrays(cache / "calibration", arrays)
@@ -106,58 +102,11 @@ def take_in(
 
 def _restored(recipe: Recipe, intake: Intake, cache: Path) -> Model:
     arrays = safetensors.numpy.load_file(cache / "calibration")
-    model = _untaught(recipe)
+    model = untaught(recipe)
     model.method.extractor.restore(arrays, intake.attributes)
     model.units = intake.units
     model.profiles = storage.profiles_from(arrays, intake.n_profiles)
     return model
-
-
-def _untaught(recipe: Recipe) -> Model:
-    return Model(recipe, recipe.build(), np.empty(0, np.int64), np.empty(0, np.int64), units=None)
-
-
-def _calibrated(paths: Sequence[Path], recipe: Recipe, unit: str | None) -> Model:
-    """On a few scans from across the survey."""
-    model = _untaught(recipe)
-    samples: list[Tile] = []
-    n_read = 0
-    for number in np.unique(np.linspace(0, len(paths) - 1, _CALIBRATED_SCANS).astype(int)).tolist():
-        if n_read < _CALIBRATED_SCANS * SAMPLE_POINTS:
-            with blaming(paths[number]):
-                cloud, n_points = _dense_sample(paths[number], model, unit, sets_units=not samples)
-            samples.append(sample_tile(cloud, model.method))
-            n_read += n_points
-    model.method.extractor.calibrate(samples)
-    return model
-
-
-def _dense_sample(path: Path, model: Model, unit: str | None, sets_units: bool) -> tuple[Cloud, int]:
-    """A bounded part of a scan, in whole columns; and the number of all its points."""
-    held: list[Cloud] = []
-    share, n_points = 1.0, 0
-    anchor, side, meridian = None, 0.0, None
-    for cloud in formats.chunks(path):
-        cloud = jobs.coordinates_stated(cloud, unit)
-        model.units = coordinates.units_of(cloud.crs_info) if sets_units else model.units
-        meridian = jobs.meridian_for(cloud) if meridian is None else meridian
-        usable = policy.is_usable(cloud)
-        working, _ = working_cloud(cloud, model.attributes, model.recipe.up, model.units, usable, meridian)
-        if not len(working):
-            continue
-        n_points += len(working)
-        if anchor is None:
-            anchor, side = working.xyz[0], column_side([working.xyz])
-        held.append(working.select(in_sample(working.xyz, anchor, side, share)) if share < 1 else working)
-        if sum(map(len, held)) > 2 * SAMPLE_POINTS and share > SAMPLE_POINTS / n_points:
-            share /= 2
-            held = [each.select(in_sample(each.xyz, anchor, side, share)) for each in held if len(each)]
-    if not held:
-        raise InputError("the file holds no points to label")
-    sample = joined(held)
-    if cloud.crs_info is None:
-        check_not_in_degrees(sample)
-    return sample, n_points
 
 
 class _Spiller:

@@ -24,6 +24,7 @@ from fewpoint.pipeline import labelling
 from fewpoint.pipeline.painting import edits, migration
 from fewpoint.pipeline.painting import folder as folders
 from fewpoint.pipeline.painting.drafts import Drafts
+from fewpoint.pipeline.painting.examples import Examples
 from fewpoint.pipeline.painting.features import FeatureStore
 from fewpoint.pipeline.painting.folder import Choices, Settings
 from fewpoint.pipeline.painting.intake import take_in
@@ -69,7 +70,7 @@ class Project:
         self._gone = {name: identity for name, identity in self._settings.scans.items() if identity in lost}
 
         features = FeatureStore(self.survey)
-        self.results = Results(Teacher(features, Drafts(features, self.cache), self.cache))
+        self.results = Results(Teacher(Examples(features, Drafts(features, self.cache), self.cache), self.cache))
         self._done, self._undone = [Painting.untouched(self.survey)], list[Painting]()
         self._ids: set[str] = set()
         self._check_names()

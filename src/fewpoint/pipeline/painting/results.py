@@ -41,9 +41,9 @@ class Results:
     """A square at its finest level has the labels that an export gives. A thinned one has drafts of them."""
 
     def __init__(self, teacher: Teacher) -> None:
-        self.drafts = teacher.drafts
+        self.drafts = teacher.examples.drafts
         self.teacher = teacher
-        self.features = teacher.features
+        self.features = teacher.examples.features
         self.survey = teacher.survey
         self._cache = Cache(_KEPT_POINTS)
         self._is_classified = np.array([scan.is_classified for scan in self.survey.scans])
