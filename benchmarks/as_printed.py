@@ -1,4 +1,4 @@
-"""From the released code to the printed equations, one more difference a row: `python as_printed.py BLOCKS [EPISODES]`."""
+"""From the released code to the printed equations, a difference a row: `python as_printed.py BLOCKS [EPISODES]`."""
 
 import sys
 import warnings
@@ -28,7 +28,7 @@ def score(method, settings, data, episodes):
     return f"{sum(evaluate(model, data, setup).miou for setup in setups) / 2:.1f}"
 
 
-def main(blocks, episodes=5):
+def main(blocks, episodes=4):
     warnings.simplefilter("ignore")
     data, so_far = Dataset(blocks, "s3dis"), {method: {} for method in METHODS}
     heading("with also", *METHODS)

@@ -120,13 +120,10 @@ class Examples:
             own = self.survey.points(square).own
             return np.where(np.isin(own, self._start.classes), UNLABELLED, own)
 
-        own = self._no_spots
-        if self._own_squares:
-            own = Spots(
-                **remembered(
-                    self._folder / "own", lambda: self._draw(self._own_squares, classes_in).capped(most_dabs)._asdict()
-                )
-            )
+        def draw() -> Arrays:
+            return self._draw(self._own_squares, classes_in).capped(most_dabs)._asdict()
+
+        own = Spots(**remembered(self._folder / "own", draw)) if self._own_squares else self._no_spots
         if not len(self._start.classes):
             return own
         first = self._start.adviser("labelling")
