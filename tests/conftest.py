@@ -13,6 +13,7 @@ from fewpoint import demo
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # tests run side by side, and PyTorch's idle threads would spin
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as it is imported
 

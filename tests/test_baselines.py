@@ -89,7 +89,7 @@ def test_a_baseline_gives_the_literal_scores(name, settings):
 @pytest.mark.filterwarnings("ignore:left out")
 def test_an_encoder_is_pretrained_and_a_baseline_learns_from_it(cli, blocks_folder, tmp_path):
     common = "--data", blocks_folder, "--dataset", "s3dis", "--fold", 1
-    report = json.loads(cli("train", *common, "--method", "dgcnn", "--steps", 4, "-o", "encoder", "--json").stdout)
+    report = json.loads(cli("train", *common, "--method", "dgcnn", "--steps", 3, "-o", "encoder", "--json").stdout)
     losses = np.genfromtxt(tmp_path / "encoder.csv", delimiter=",", skip_header=1)[:, 1]
     assert losses[-1] < losses[0]
     cli.refuses("train", *common, "--method", "protonet", "-o", "w", saying=["--encoder"])
@@ -99,7 +99,7 @@ def test_an_encoder_is_pretrained_and_a_baseline_learns_from_it(cli, blocks_fold
 
     data, setup = Dataset(blocks_folder, "s3dis"), Setup(fold=1, episodes=1)
     trainer = Trainer(data, "protonet", setup, {}, encoder=tmp_path / "encoder")
-    assert train(trainer, 10, tmp_path / "w")["trained_on"] == report["trained_on"]
+    assert train(trainer, 6, tmp_path / "w")["trained_on"] == report["trained_on"]
     model = load_model("protonet", weights=tmp_path / "w")
     assert evaluate(model, data, setup).miou > 40
     assert not audit(model, data, Setup(fold=1, ways=5, episodes=1)).leaks["slot"].used

@@ -112,7 +112,8 @@ class DgcnnEncoder(nn.Module):
         edges, deep = self.backbone(blocks)
         mapped = self.map(deep)
         if self.attends:
-            mapped = _attend(*mapped.chunk(3, -1), _ATTENTION_DROPOUT if self.training else 0)
+            query, key, value = mapped.chunk(3, -1)
+            mapped = _attend(query, key, value, _ATTENTION_DROPOUT if self.training else 0)
         return torch.cat([edges[..., :EDGE_WIDTH], mapped, self.learner(deep)], -1)
 
     def batches(self, sizes: Sequence[int]) -> Iterator[slice]:
