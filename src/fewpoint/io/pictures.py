@@ -31,6 +31,7 @@ class Panel(NamedTuple):
     title: str
     xyz: np.ndarray
     labels: np.ndarray
+    elevation: float = _ELEVATION
 
 
 def check_picture(path: Path, overwrite: bool) -> None:
@@ -83,7 +84,7 @@ def _figure_inches(rows: int, columns: int, aspect: float, n_legend_entries: int
 
 def _render(panel: Panel, colours: Mapping[int, str]) -> np.ndarray:
     """An oblique view, as rows x columns x 3 colours from 0 to 1."""
-    screen, depth = _project(panel.xyz)
+    screen, depth = _project(panel.xyz, panel.elevation)
     low, high = np.percentile(screen, _FRAMED_PERCENTILES, axis=1)[..., None]
     pixel = (high - low).max() / _PIXELS or 1
     dot = int(np.clip(2 * _PIXELS / np.sqrt(len(depth)), *_DOT_PIXELS))
@@ -105,13 +106,13 @@ def _render(panel: Panel, colours: Mapping[int, str]) -> np.ndarray:
     return palette[np.append(which, -1)[shown]] * shade[..., None]
 
 
-def _project(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _project(xyz: np.ndarray, elevation: float) -> tuple[np.ndarray, np.ndarray]:
     """Each point's place on the screen, as 2 x n down and right, and its depth behind the screen."""
     x, y, z = (xyz - np.median(xyz, axis=0)).T
     right = x * np.cos(_AZIMUTH) - y * np.sin(_AZIMUTH)
     ahead = x * np.sin(_AZIMUTH) + y * np.cos(_AZIMUTH)
-    down = -ahead * np.sin(_ELEVATION) - z * np.cos(_ELEVATION)
-    depth = ahead * np.cos(_ELEVATION) - z * np.sin(_ELEVATION)
+    down = -ahead * np.sin(elevation) - z * np.cos(elevation)
+    depth = ahead * np.cos(elevation) - z * np.sin(elevation)
     return np.stack([down, right]), depth
 
 

@@ -14,6 +14,7 @@ from fewpoint.labels import metrics
 from fewpoint.spatial.blocks import BLOCK_POINTS
 
 _HIDES_THE_ROOM = "ceiling"
+_ELEVATION = math.radians(75)  # of the view, so that the walls hide little
 _MOST_BLOCKS = 60  # of the room that is chosen, if there is one so small
 
 
@@ -64,7 +65,7 @@ class Room:
         return float(np.mean(metrics.iou(*metrics.overlaps(confusion))[1:]))
 
     def panel(self, title: str, labels: np.ndarray) -> Panel:
-        return Panel(title, self.xyz[self._is_shown], labels[self._is_shown])
+        return Panel(title, self.xyz[self._is_shown], labels[self._is_shown], _ELEVATION)
 
     def _classes_to_find(self, setup: Setup) -> list[int]:
         counts = {}
