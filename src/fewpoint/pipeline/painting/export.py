@@ -25,11 +25,9 @@ from fewpoint.pipeline.painting.survey import INDEX_BITS, renumbered
 from fewpoint.pipeline.rules import Options
 from fewpoint.pipeline.scratch import hash_of, stamp_of
 
-KINDS = ("labelled", "examples", "model")
-
 
 def export(project: Project, painting: Painting, what: str) -> Path:
-    """Write one of the KINDS into the project's folder, under a name that is not taken, and return that."""
+    """Write "labelled", "examples" or "model" into the project's folder, under a free name, and return that."""
     paths = project.survey.paths
     stem = f"{paths[0].stem}-{what}" if len(paths) == 1 else what
     if what == "model":

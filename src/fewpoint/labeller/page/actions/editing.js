@@ -104,7 +104,7 @@ export class Editing {
     const { text, offers } = this.#report ?? { text: "Another tab has made an edit.", offers: [] };
     const count = isExact || !nChanged ? nChanged : +nChanged.toPrecision(2);
     const where = this.scene.survey.overviewLevel ? " in view" : "";
-    const changes = `${count === nChanged && isExact ? "" : "About "}${counted(count, "point")}${where} changed class.`;
+    const changes = `${isExact ? "" : "About "}${counted(count, "point")}${where} changed class.`;
     say(
       app.server.fitted ? `${text} ${nChanged ? changes : `No point${where} changed class.`}` : `${text} ${hint()}`,
       offers,

@@ -2,6 +2,7 @@
 /** @import { Navigation } from "../actions/navigation.js" */
 /** @import { Scene } from "../state/scene.js" */
 import { app, change, follow, settings, UNCUT } from "../state/app.js";
+import { clamp } from "../state/vectors.js";
 import { button, element, input, select } from "./dom.js";
 import { setNotice } from "./messages.js";
 
@@ -9,7 +10,7 @@ import { setNotice } from "./messages.js";
 export function showViewbar(scene, navigation) {
   const [low, high] = scene.bounds.map((corner) => corner[2]);
   const heightAt = (/** @type {number} */ share) => low + (high - low) * share;
-  const shareAt = (/** @type {number} */ height) => Math.max(0, Math.min(1, (height - low) / (high - low || 1)));
+  const shareAt = (/** @type {number} */ height) => clamp((height - low) / (high - low || 1), 0, 1);
   const [colouring, floor, ceiling, width] = [
     select("colouring"),
     input("floor"),
