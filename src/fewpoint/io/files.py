@@ -4,7 +4,7 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -71,6 +71,14 @@ def save_array(path: Path, array: np.ndarray) -> None:
     with writing(path, overwrite=True) as stream:
         np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
         stream.write(array.reshape(-1).view(np.uint8).data)
+
+
+def save_pieces(path: Path, dtype: np.dtype, count: int, pieces: Iterable[np.ndarray]) -> None:
+    """As `save_array`, for that many numbers that are never held together."""
+    with writing(path, overwrite=True) as stream:
+        np.lib.format.write_array_header_1_0(stream, {"descr": dtype.str, "fortran_order": False, "shape": (count,)})
+        for piece in pieces:
+            stream.write(np.ascontiguousarray(piece, dtype).data)
 
 
 def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

@@ -49,10 +49,11 @@ class Features(NamedTuple):
 
 
 class LabelledTile(NamedTuple):
-    """A tile of an example."""
+    """A tile of an example. Its points may be only the labelled ones, but its batches hold all its rows."""
 
     features: Features
     labels: np.ndarray  # for each point, a class from 0, or -1
+    counts: np.ndarray | None = None  # of the scan's own points that each stands for, if that is not always one
 
     def training_set(self) -> tuple[np.ndarray, np.ndarray]:
         """The features and the classes of the labelled points, as scikit-learn takes them."""

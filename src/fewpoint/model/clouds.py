@@ -86,6 +86,8 @@ def predict(
         prediction = model.blank_prediction(len(cloud), detail)
     else:
         prediction = model.predict_scan(scan, state, min(whole_points, TILE_POINTS), detail)
+        if scan.thinning:
+            prediction = prediction.take(scan.thinning.stand_ins)
         if not placed.all():
             of_placed, prediction = prediction, model.blank_prediction(len(cloud), detail)
             prediction.put(placed, of_placed)
@@ -111,6 +113,8 @@ def transform(model: Model, cloud: Cloud, whole_points: int) -> np.ndarray:
         for span, make_batch in features.batches:
             own = np.flatnonzero((rows >= span.start) & (rows < span.stop))
             _copy_rows(make_batch(), rows[own] - span.start, columns, out, points[own])
+    if scan.thinning:
+        out[placed] = out[_users_indices(placed, scan)[scan.thinning.stand_ins]]
     return out
 
 
@@ -146,12 +150,18 @@ class _RealPoints(NamedTuple):
 def _extracted(
     model: Model, placed: np.ndarray, scan: ScanInMemory, state: Conditions, whole_points: int
 ) -> Iterator[_RealPoints]:
-    indices = np.flatnonzero(placed)
+    indices = _users_indices(placed, scan)
     for tile, excerpt in model.tiles_of(scan, state, excerpts(scan, min(whole_points, TILE_POINTS))):
         features, strays, context = model.extract(tile, excerpt.in_core)
         real = strays[excerpt.in_core] == 0
         rows = indices[:0] if features is None else features.row_of_point[excerpt.in_core][real]
         yield _RealPoints(features, rows, indices[excerpt.points][real], context)
+
+
+def _users_indices(placed: np.ndarray, scan: ScanInMemory) -> np.ndarray:
+    """Where each of the scan's points is in the user's cloud."""
+    indices = np.flatnonzero(placed)
+    return indices[scan.thinning.kept] if scan.thinning else indices
 
 
 def _examples(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fewpoint._utils.cache import Cache
-from fewpoint.cloud import UNLABELLED, Cloud
+from fewpoint.cloud import Cloud
 from fewpoint.errors import InputError, warn
 from fewpoint.io import coordinates
 from fewpoint.methods.interface import LabelledTile, Method, State, shared_attributes
@@ -102,12 +102,11 @@ def _labelled_tiles(model: Model, scan: Scan, tile_points: int) -> Iterator[Labe
     if len(model.profiles) < MOST_PROFILES:
         model.profiles.append(model.profile(scan))
     for tile, excerpt in model.tiles_of(scan, state, excerpts(scan, tile_points, model.recipe.seed)):
-        assert excerpt.labels is not None
-        labelled = np.flatnonzero(excerpt.labels >= 0)
+        assert excerpt.votes is not None
+        labelled, codes, counts = excerpt.votes
         strays = model.find_strays(tile)
         model.labelled_strays = np.concatenate([model.labelled_strays, tile.cloud.xyz[labelled[strays[labelled] > 0]]])
         features = model.extract(tile, excerpt.in_core, strays).features
         if features is not None:
-            numbers = np.full(len(tile.cloud), UNLABELLED, np.int16)
-            numbers[labelled] = np.searchsorted(model.classes, excerpt.labels[labelled])
-            yield LabelledTile(features, numbers)
+            of_labelled = features._replace(row_of_point=features.row_of_point[labelled])
+            yield LabelledTile(of_labelled, np.searchsorted(model.classes, codes).astype(np.int16), counts)

@@ -22,6 +22,7 @@ from fewpoint.model.conditions import Conditions
 from fewpoint.model.prediction import Detail, Prediction
 from fewpoint.model.profile import Profile
 from fewpoint.spatial import noise
+from fewpoint.spatial.crowds import Votes
 from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.roofs import Roofs
@@ -188,13 +189,13 @@ class Model:
         `is_foreign` says that the scan has other attributes than the examples.
         """
         extracted = self.extract(tile, excerpt.in_core)
-        return self.classify(extracted, excerpt.in_core, excerpt.labels, detail, is_foreign)
+        return self.classify(extracted, excerpt.in_core, excerpt.votes, detail, is_foreign)
 
     def classify(
         self,
         extracted: ExtractedTile,
         in_core: np.ndarray | slice,
-        labels: np.ndarray | None,
+        votes: Votes | None,
         detail: Detail,
         is_foreign: bool,
     ) -> Prediction:
@@ -202,7 +203,7 @@ class Model:
         features, strays, context = extracted
         if features is None:
             return self.blank_prediction(len(strays[in_core]), detail)._replace(noise=strays[in_core])
-        own_labels = self._own_labels(features, strays, labels)
+        own_labels = self._own_labels(features, strays, votes)
         strays = strays[in_core]
         by_row = self.blank_prediction(len(features.places) + 1, detail)  # the last row stays blank, for the strays
 
@@ -236,8 +237,9 @@ class Model:
         if scan.is_whole():
             tile, excerpt = next(tiles)
             return self.predict(tile, excerpt, detail, state.has_other_attributes)
-        prediction = self.blank_prediction(state.n_points, detail)
-        with progress.task("Labelling", state.n_points) as advance:
+        n_points = int(scan.squares()[1].sum())
+        prediction = self.blank_prediction(n_points, detail)
+        with progress.task("Labelling", n_points) as advance:
             for tile, excerpt in tiles:
                 part = self.predict(tile, excerpt, detail, state.has_other_attributes)
                 prediction.put(excerpt.points, part)
@@ -252,12 +254,11 @@ class Model:
         places = np.searchsorted(self.classes, codes).clip(max=len(self.classes) - 1)
         return np.where(self.classes[places] == codes, places, UNLABELLED)
 
-    def _own_labels(self, features: Features, strays: np.ndarray, codes: np.ndarray | None) -> OwnLabels | None:
-        if codes is None or not self.can_advise:
+    def _own_labels(self, features: Features, strays: np.ndarray, votes: Votes | None) -> OwnLabels | None:
+        if votes is None or not self.can_advise:
             return None
-        points = np.flatnonzero(codes >= 0)
-        points = points[strays[points] == 0]
-        return OwnLabels.of(features.row_of_point[points], self.numbers_of(codes[points]), len(self.classes))
+        points, codes, counts = votes.select(strays[votes.points] == 0)
+        return OwnLabels.of(features.row_of_point[points], self.numbers_of(codes), len(self.classes), counts)
 
     def _kept(self, fingerprint: Hashable, what: Hashable, size: int, compute: Callable[[], Value]) -> Value:
         if fingerprint is None:

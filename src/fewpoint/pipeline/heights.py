@@ -50,15 +50,18 @@ def measure_tile(lattice: Lattice, job: HeightJob) -> None:
     path = job.answers.with_suffix(HEIGHTS)
     if path.exists():
         return
+    parts = store.in_core(job.parts, job.core)
     with parallel.threads():
-        xyz = store.gather_core(job.parts, job.core, store.XYZ)
         surface = coarse_surface(job.answers.parent, lattice)
-        if surface is None:
-            heights = np.full(len(xyz), np.nan)
-        else:
+        if surface is not None:
             fine = [_ground_near(each, job.core, lattice) for each in job.neighbours]
-            heights = surface.refined(np.concatenate(fine)).heights_of(xyz)
-    files.save_array(path, heights.astype(np.float32))
+            surface = surface.refined(np.concatenate(fine))
+
+        def heights_of(piece: store.Part) -> np.ndarray:
+            xyz = store.positions([piece])
+            return np.full(len(xyz), np.nan) if surface is None else surface.heights_of(xyz)
+
+        files.save_pieces(path, np.dtype(np.float32), store.count_points(parts), map(heights_of, store.pieces(parts)))
 
 
 def coarse_surface(folder: Path, lattice: Lattice) -> Surface | None:

@@ -22,6 +22,7 @@ from fewpoint.model.prediction import UNFAMILIAR
 from fewpoint.pipeline import decompression_cache, heights, store
 from fewpoint.pipeline.rules import Options
 from fewpoint.pipeline.scratch import ScanFile, read_note, write_note
+from fewpoint.pipeline.thinning import ThinnedTile
 from fewpoint.spatial.lattice import Box
 from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.roofs import Roofs
@@ -101,7 +102,8 @@ def label_tile(job: Job, tile_job: TileJob) -> None:
     model = job.model
     main_part = max(parts, key=lambda part: part.runs[core.holds(part.runs), store.COUNT].sum())
     with parallel.threads():
-        excerpt = store.gather(parts, core, conditions.white)
+        thinned = ThinnedTile(parts, core, model.lattice)
+        excerpt = thinned.excerpt(conditions.white)
         tile = model.tile(excerpt, conditions, roofs)
         prediction = model.predict(tile, excerpt, job.options.detail, main_part.scan.conditions.has_other_attributes)
     answers = np.zeros(len(prediction.best), ANSWER)
@@ -111,12 +113,12 @@ def label_tile(job: Job, tile_job: TileJob) -> None:
         answers["unfamiliar"] = (prediction.familiarity < UNFAMILIAR) & (prediction.noise == 0)
     if prediction.confidence is not None:
         answers["confidence"] = prediction.confidence
-    if job.options.needs_heights:
-        with parallel.threads():
-            heights.save_ground(
-                path, model.lattice, tile.cloud.xyz[excerpt.in_core][_is_ground(job, tile_job, answers)]
-            )
-    files.save_array(path, answers.view(np.uint64))  # NumPy copies records field by field, and numbers at once
+    with parallel.threads():
+        if job.options.needs_heights:
+            is_ground = _is_ground(job, store.in_core(thinned.parts, core), answers)
+            heights.save_ground(path, model.lattice, tile.cloud.xyz[excerpt.in_core][is_ground])
+        words = answers.view(np.uint64)  # NumPy copies records field by field, and numbers at once
+        files.save_pieces(path, words.dtype, thinned.n_points, thinned.spread(words))
 
 
 def working_chunk(
@@ -165,9 +167,10 @@ def _own_fields(job: Job, scan: ScanFile, cloud: Cloud, first: int, legend: Lege
     return fields
 
 
-def _is_ground(job: Job, tile_job: TileJob, answers: np.ndarray) -> np.ndarray:
+def _is_ground(job: Job, core: Sequence[store.Part], answers: np.ndarray) -> np.ndarray:
     """Which points of a tile's core are ground in the result."""
-    role = store.gather_core(tile_job.parts, tile_job.core, store.ROLE)
+    role = np.empty(len(answers), np.uint8)
+    store.read_into({store.ROLE: role}, core, white=1)
     codes = job.model.classes.take(answers["best"])
     changes = (role & store.MAY_CHANGE > 0) & job.options.accepts(codes, answers["noise"], answers["confidence"])
     return np.where(changes, (codes == GROUND) & (answers["noise"] == 0), role & store.WAS_GROUND > 0)

@@ -23,7 +23,8 @@ from fewpoint.model.conditions import check_not_in_degrees
 from fewpoint.model.fitting import MAX_CLASSES, Census, Example, check_classes, fit_model
 from fewpoint.model.model import Model
 from fewpoint.pipeline.example_files import THINNING, ExampleFile, ExampleReader, NoLabelField
-from fewpoint.pipeline.store import LABEL, ExampleOnDisk
+from fewpoint.pipeline.example_on_disk import ExampleOnDisk
+from fewpoint.pipeline.store import LABEL
 from fewpoint.spatial.blocks import column_side, in_sample
 from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.positions import working_positions

@@ -16,8 +16,9 @@ from fewpoint._utils import parallel
 from fewpoint.cloud import COLOUR, UNLABELLED, Cloud
 from fewpoint.errors import blaming
 from fewpoint.io import files
-from fewpoint.model.conditions import Conditions, conditions_of_example
+from fewpoint.model.conditions import Conditions
 from fewpoint.spatial.attributes import USUAL, fields_of
+from fewpoint.spatial.crowds import Votes
 from fewpoint.spatial.lattice import Box, Lattice, codes_of, places_of
 from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.roofs import LowestSurface
@@ -32,6 +33,7 @@ MAY_CHANGE, WAS_GROUND = 1, 2
 CHUNK, FIRST, COUNT = 2, 3, 4  # the columns of a run, after its square's x and y
 
 _CHUNKS_AHEAD = 2
+_POINTS_A_PIECE = 1_000_000
 _RUNS_FILE, _SURFACE_FILE = "runs.npy", "surface"
 _RANKS = "fewpoint ranks"
 _SINGLE_PRECISION = fields_of(*USUAL)
@@ -55,6 +57,9 @@ class Stored(NamedTuple):
 
     def runs(self) -> np.ndarray:
         return np.load(self.folder / _RUNS_FILE)
+
+    def is_stored(self) -> bool:
+        return (self.folder / _RUNS_FILE).exists()
 
     def surface(self) -> LowestSurface:
         return LowestSurface(**safetensors.numpy.load_file(self.folder / _SURFACE_FILE))
@@ -119,16 +124,49 @@ def gather(parts: Sequence[Part], core: Box, white: int) -> Excerpt:
         columns[LABEL] = np.full(len(cloud), UNLABELLED, np.int64)
     read_into(columns, parts, white)
     in_core = np.repeat(core.holds(runs), runs[:, COUNT])
-    return Excerpt(cloud, core, in_core, np.where(in_core, columns[LABEL], UNLABELLED) if labelled else None)
+    votes = Votes.of(columns[LABEL]) if labelled else None
+    return Excerpt(cloud, core, in_core, votes and votes.select(in_core[votes.points]))
 
 
-def gather_core(parts: Sequence[Part], core: Box, name: str) -> np.ndarray:
-    """XYZ or ROLE, for the points of a tile's core."""
-    parts = [part._replace(runs=part.runs[core.holds(part.runs)]) for part in parts]
-    n_points = sum(int(part.runs[:, COUNT].sum()) for part in parts)
-    column = np.empty((n_points, 3)) if name == XYZ else np.empty(n_points, np.uint8)
-    read_into({name: column}, parts, white=1)
-    return column
+def in_core(parts: Sequence[Part], core: Box) -> list[Part]:
+    return [Part(part.scan, part.runs[core.holds(part.runs)]) for part in parts]
+
+
+def count_points(parts: Sequence[Part]) -> int:
+    return sum(int(part.runs[:, COUNT].sum()) for part in parts)
+
+
+def pieces(parts: Sequence[Part]) -> Iterator[Part]:
+    """The same runs in the same order, about a million points at a time."""
+    for part in parts:
+        piece_of_run = (np.cumsum(part.runs[:, COUNT]) - part.runs[:, COUNT]) // _POINTS_A_PIECE
+        yield from (Part(part.scan, part.runs[piece_of_run == piece]) for piece in np.unique(piece_of_run))
+
+
+def positions(parts: Sequence[Part]) -> np.ndarray:
+    xyz = np.empty((count_points(parts), 3))
+    read_into({XYZ: xyz}, parts, white=1)
+    return xyz
+
+
+def as_stored(part: Part) -> Cloud:
+    """Positions, roles and attributes, with nothing corrected."""
+    slices: dict[str, list[np.ndarray]] = {}
+    for chunk, first, count in part.runs[:, [CHUNK, FIRST, COUNT]].tolist():
+        with safetensors.safe_open(_chunk_file(part.scan.folder, chunk), "np") as stored:
+            for name in {XYZ, ROLE, *fields_of(*part.scan.conditions.attributes)} & set(stored.keys()):
+                slices.setdefault(name, []).append(stored.get_slice(name)[first : first + count])
+    cloud = Cloud(np.concatenate(slices.pop(XYZ)))
+    cloud.update({name: np.concatenate(each) for name, each in slices.items()})
+    return cloud
+
+
+def save_square(folder: Path, cloud: Cloud, x: int, y: int) -> None:
+    """Some points of one square, from `as_stored`, as a store with one run."""
+    with blaming(folder):
+        folder.mkdir(exist_ok=True)
+    files.save_arrays(_chunk_file(folder, 0), cloud.fields | {XYZ: cloud.xyz})
+    files.save_array(folder / _RUNS_FILE, np.array([[x, y, 0, 0, len(cloud)]]))
 
 
 def read_into(columns: dict[str, np.ndarray], parts: Sequence[Part], white: int) -> None:
@@ -150,40 +188,6 @@ def read_into(columns: dict[str, np.ndarray], parts: Sequence[Part], white: int)
 
     by_chunk = groupby(range(len(runs)), lambda number: (scan_of_run[number].folder, runs[number, CHUNK]))
     parallel.each(read_chunk, [list(numbers) for _, numbers in by_chunk])
-
-
-class ExampleOnDisk:
-    """The `Scan` of an example that does not fit in memory. Its chunks carry their labels in the field LABEL."""
-
-    fingerprint = None
-
-    def __init__(self, folder: Path, chunks: Iterable[Cloud], lattice: Lattice, attributes: Sequence[str]) -> None:
-        self._marks: set[tuple[int, int]] = set()  # a square's code, and a class that is labelled in it
-        self.overview, footprint = spill(folder, (self._noted(cloud, lattice) for cloud in chunks), lattice)
-        self._stored = Stored(folder, conditions_of_example(self.overview, attributes), footprint, has_labels=True)
-        self._runs = self._stored.runs()
-
-    def is_whole(self) -> bool:
-        return False
-
-    def squares(self) -> tuple[np.ndarray, np.ndarray]:
-        return squares_of(self._runs)
-
-    def labelled_squares(self) -> tuple[np.ndarray, np.ndarray]:
-        codes, labels = np.array(sorted(self._marks), np.int64).reshape(-1, 2).T
-        return np.searchsorted(codes_of(self.squares()[0]), codes), labels
-
-    def read(self, core: Box | None) -> Excerpt:
-        assert core is not None
-        near = core.grown(self.overview.lattice.halo).holds(self._runs)
-        return gather([Part(self._stored, self._runs[near])], core, self.overview.white)
-
-    def _noted(self, cloud: Cloud, lattice: Lattice) -> Cloud:
-        labelled = cloud[LABEL] >= 0
-        for label in np.unique(cloud[LABEL][labelled]).tolist():
-            squares = lattice.squares(cloud.xyz[cloud[LABEL] == label])
-            self._marks.update((code, label) for code in codes_of(squares.places).tolist())
-        return cloud
 
 
 def _chunk_file(folder: Path, number: int) -> Path:

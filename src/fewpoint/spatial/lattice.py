@@ -58,6 +58,7 @@ class Lattice(NamedTuple):
     origin: np.ndarray  # x and y
     step: float
     halo: int = 0  # the squares of context that a tile needs on each side
+    floor: float = 0  # a height at which two layers of voxels meet
 
     def finer(self, parts: int) -> "Lattice":
         """The lattice with each side cut into that many parts."""

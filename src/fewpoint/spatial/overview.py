@@ -33,6 +33,7 @@ class Overview:
     depth_votes: np.ndarray  # for the depth of colour
     sample: Cloud  # evenly spread patches, as dense as the scan
     surface: LowestSurface
+    fullest_square: int  # no square holds more points than this
 
     @classmethod
     def of(cls, cloud: Cloud, lattice: Lattice) -> "Overview":
@@ -40,7 +41,9 @@ class Overview:
         columns = lattice.finer(COLUMNS_A_SQUARE).squares(cloud.xyz)
         votes = colour.depth_votes(cloud.colour_bands())
         surface = LowestSurface.of(cloud.xyz, columns)
-        return cls(lattice, len(cloud), _extremes(cloud), votes, _sample_patches(cloud, columns), surface)
+        _, square = np.unique(codes_of(columns.places // COLUMNS_A_SQUARE), return_inverse=True)
+        fullest = int(np.bincount(square, columns.counts).max())
+        return cls(lattice, len(cloud), _extremes(cloud), votes, _sample_patches(cloud, columns), surface, fullest)
 
     @classmethod
     def merge(cls, overviews: Iterable["Overview"]) -> "Overview | None":
@@ -66,6 +69,7 @@ class Overview:
             np.sum([each.depth_votes for each in overviews], axis=0),
             _sample_patches(samples, lattice.finer(COLUMNS_A_SQUARE).squares(samples.xyz)),
             LowestSurface.merge([each.surface for each in overviews]),
+            sum(each.fullest_square for each in overviews),
         )
 
     @property

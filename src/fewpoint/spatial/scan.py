@@ -6,11 +6,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fewpoint.cloud import UNLABELLED, Cloud
+from fewpoint.cloud import Cloud
 from fewpoint.io import coordinates
-from fewpoint.spatial import tiles
+from fewpoint.spatial import crowds, tiles
 from fewpoint.spatial.attributes import only
-from fewpoint.spatial.lattice import Box, Lattice, Squares
+from fewpoint.spatial.crowds import Votes
+from fewpoint.spatial.lattice import Box, Squares
 from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.placeholders import has_position
 from fewpoint.spatial.positions import working_positions
@@ -22,7 +23,7 @@ class Excerpt(NamedTuple):
     cloud: Cloud
     core: Box | None = None  # None for the whole scan
     in_core: np.ndarray | slice = slice(None)
-    labels: np.ndarray | None = None  # the codes that its points have, and -1 in the halo
+    votes: Votes | None = None  # the labels that the points of its core have
     points: np.ndarray | slice = slice(None)  # the scan's own numbers for the points of the core, if it has any
 
 
@@ -79,7 +80,7 @@ def working_cloud(
 
 
 class ScanInMemory:
-    """A working cloud, which is cut into tiles if it has over `whole_points` points or is very wide."""
+    """A working cloud with its crowded squares thinned. It is cut into tiles if it is still large, or very wide."""
 
     def __init__(
         self,
@@ -92,8 +93,16 @@ class ScanInMemory:
         self.cloud = cloud
         self.overview = overview
         self.whole_points = whole_points
-        self.labels = labels
         self.fingerprint = fingerprint
+        self.votes = None if labels is None else Votes.of(labels)
+        self.thinning = None
+        if overview.fullest_square > crowds.CROWDED:
+            self.thinning = crowds.thin_scan(cloud.xyz, self._squares, overview.lattice)
+        if self.thinning:
+            self.cloud = cloud.select(self.thinning.kept)
+            del self._squares
+            if self.votes is not None:
+                self.votes = Votes.merge([self.votes._replace(points=self.thinning.stand_ins[self.votes.points])])
 
     def is_whole(self) -> bool:
         return len(self.cloud) <= self.whole_points and self.overview.width <= tiles.WIDEST
@@ -102,24 +111,30 @@ class ScanInMemory:
         return self._squares.places, self._squares.counts
 
     def labelled_squares(self) -> tuple[np.ndarray, np.ndarray]:
-        assert self.labels is not None
-        labelled = self.labels >= 0
-        return self._squares.of_point[labelled], self.labels[labelled]
+        assert self.votes is not None
+        return self._squares.of_point[self.votes.points], self.votes.codes
 
     def read(self, core: Box | None) -> Excerpt:
         if core is None:
-            return Excerpt(self.cloud, labels=self.labels)
+            return Excerpt(self.cloud, votes=self.votes)
         places, counts = self.squares()
         near = np.flatnonzero(core.grown(self.overview.lattice.halo).holds(places))
         points = np.concatenate([self._points_by_square[square] for square in near])
         in_core = np.repeat(core.holds(places[near]), counts[near])
-        labels = None if self.labels is None else np.where(in_core, self.labels[points], UNLABELLED)
-        return Excerpt(self.cloud.select(points), core, in_core, labels, points[in_core])
+        return Excerpt(self.cloud.select(points), core, in_core, self._votes_in(core, points), points[in_core])
+
+    def _votes_in(self, core: Box, points: np.ndarray) -> Votes | None:
+        """Those of a core, for a tile that has these points of the scan."""
+        if self.votes is None:
+            return None
+        votes = self.votes.select(core.holds(self._squares.places)[self._squares.of_point[self.votes.points]])
+        place_in_tile = np.empty(len(self.cloud), np.int32)
+        place_in_tile[points] = np.arange(len(points), dtype=np.int32)
+        return votes._replace(points=place_in_tile[votes.points])
 
     @cached_property
     def _squares(self) -> Squares:
-        lattice: Lattice = self.overview.lattice
-        return lattice.squares(self.cloud.xyz)
+        return self.overview.lattice.squares(self.cloud.xyz)
 
     @cached_property
     def _points_by_square(self) -> list[np.ndarray]:

@@ -35,7 +35,7 @@ class Grid(NamedTuple):
     @property
     def lattice(self) -> Lattice:
         """One square of halo is enough: what lies beyond it reaches only the coarsest terrain, and fades."""
-        return Lattice(self.origin[:2], SQUARE * self.voxel, halo=1)
+        return Lattice(self.origin[:2], SQUARE * self.voxel, halo=1, floor=float(self.origin[2]))
 
     def cube_at(self, position: ArrayLike) -> np.ndarray:
         """The x, y and z of the cube that holds a position, counted in cubes from the origin."""

@@ -177,7 +177,7 @@ def training_free_method(network: Network, seed: int, device: str) -> Method:
 
 def labelled_batches(examples: Iterable[LabelledTile]) -> Iterator[LabelledBatch]:
     """The blocks of the examples that hold a label, in batches."""
-    for features, labels in examples:
+    for features, labels, _ in examples:
         by_row = np.full(len(features.places), UNLABELLED)
         by_row[features.row_of_point[labels >= 0]] = labels[labels >= 0]
         for rows, make_batch in features.batches:

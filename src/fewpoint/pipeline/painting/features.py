@@ -13,6 +13,7 @@ from fewpoint.model.model import ExtractedTile
 from fewpoint.pipeline import store
 from fewpoint.pipeline.painting.intake import INDEX
 from fewpoint.pipeline.painting.survey import WHOLE_POINTS, Survey
+from fewpoint.pipeline.thinning import ThinnedTile
 
 Result = TypeVar("Result")
 
@@ -108,9 +109,18 @@ class FeatureStore:
     def _extract(self, number: int) -> _OpenTile:
         survey = self.survey
         parts, core, conditions, roofs, _ = survey.tiles[number]
-        excerpt = store.gather(parts, core, conditions.white)
+        thinned = ThinnedTile(parts, core, survey.model.lattice)
+        excerpt = thinned.excerpt(conditions.white)
         tile = survey.model.tile(excerpt, conditions, roofs)._replace(by_square=True)
-        indices = np.empty(len(tile.cloud), np.uint32)
+        features, strays, context = survey.model.extract(tile, excerpt.in_core)
+
+        def of_whole_core(values: np.ndarray) -> np.ndarray:
+            return np.concatenate(list(thinned.spread(values[excerpt.in_core])))
+
+        if features is not None:
+            features = features._replace(row_of_point=of_whole_core(features.row_of_point))
+        parts = store.in_core(parts, core)
+        indices = np.empty(thinned.n_points, np.uint32)
         store.read_into({INDEX: indices}, parts, white=1)
 
         runs = np.concatenate([part.runs for part in parts])
@@ -122,4 +132,4 @@ class FeatureStore:
             square: np.concatenate([np.arange(*span, dtype=np.int32) for span in spans[of_run == square]])
             for square in squares.tolist()
         }
-        return _OpenTile(survey.model.extract(tile, excerpt.in_core), points, indices)
+        return _OpenTile(ExtractedTile(features, of_whole_core(strays), context), points, indices)

@@ -16,6 +16,7 @@ from fewpoint.pipeline.corrections import Role
 from fewpoint.pipeline.painting.painting import Painting
 from fewpoint.pipeline.painting.survey import INDEX_BITS, find_sorted, renumbered
 from fewpoint.pipeline.painting.teacher import Taught, Teacher
+from fewpoint.spatial.crowds import Votes
 
 Block = tuple[int, int]  # a square, and the level that it is thinned to
 
@@ -124,14 +125,13 @@ class Results:
         if taught is None:
             return
         speaks = np.flatnonzero((whole.roles == Role.OWN) | (whole.roles == Role.PAINTED))
-        codes = None
+        votes = None
         if len(speaks):
-            codes = np.full(len(whole.roles), UNLABELLED, np.int32)
             code_of = dict(zip(taught.numbers.tolist(), taught.model.classes.tolist(), strict=True))
-            codes[speaks] = renumbered(whole.classes[speaks], code_of)
+            votes = Votes(speaks, renumbered(whole.classes[speaks], code_of), np.ones(len(speaks), np.int32))
         extracted = extracted._replace(context=self.context(taught, square))
         detail = Detail.ROUGH_CONFIDENCE
-        prediction = taught.model.classify(extracted, shown, codes, detail, self._is_foreign(square))
+        prediction = taught.model.classify(extracted, shown, votes, detail, self._is_foreign(square))
         self._fill(painting, taught, block, prediction, labels)
 
     def _fill_from_draft(

@@ -21,11 +21,17 @@ class OwnLabels(NamedTuple):
     n_points: np.ndarray
 
     @classmethod
-    def of(cls, row_of_point: np.ndarray, labels: np.ndarray, n_classes: int) -> "OwnLabels":
-        """For a whole tile, whose `labels` are classes from 0, or -1."""
+    def of(
+        cls, row_of_point: np.ndarray, labels: np.ndarray, n_classes: int, counts: np.ndarray | None = None
+    ) -> "OwnLabels":
+        """For a whole tile, whose `labels` are classes from 0, or -1. A point may count for several."""
         points = np.flatnonzero(labels >= 0)
         pairs = row_of_point[points].astype(np.int64) * n_classes + labels[points]
-        pairs, n_points = np.unique(pairs, return_counts=True)
+        if counts is None or counts.max(initial=0) == 1:  # this sorts several times as fast
+            pairs, n_points = np.unique(pairs, return_counts=True)
+        else:
+            pairs, pair = np.unique(pairs, return_inverse=True)
+            n_points = np.bincount(pair, counts[points]).astype(np.int64)
         cells, classes = np.divmod(pairs, n_classes)
         return cls(cells, classes, n_points)
 

@@ -94,10 +94,10 @@ def sample_of(drawn: Drawn, class_dabs: np.ndarray, unlabelled: np.ndarray, scal
 
 def _draw_from_tile(example: LabelledTile, quotas: np.ndarray, seed: int) -> Iterable[tuple[Drawn, np.ndarray]]:
     """For each batch: its own sample, and its dabs of each class."""
-    features, labels = example
+    features, labels, counts = example
     n_classes = len(quotas) - 1
     keys = random_keys(features.places, seed)
-    of_tile = OwnLabels.of(features.row_of_point, labels, n_classes)
+    of_tile = OwnLabels.of(features.row_of_point, labels, n_classes, counts)
     n_cells = sum(rows.stop - rows.start for rows, _ in features.batches)
 
     def of_batch(job: tuple[slice, Callable[[], PyramidBatch]]) -> tuple[Drawn, np.ndarray]:
