@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy.special import erf
 
 from fewpoint.ops import Stencil, cpu
+from fewpoint.ops.cholesky import solve_positive
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -55,3 +56,11 @@ def test_interpolation_its_moments_and_its_transpose(seed, width):
 def test_gelu_is_the_erf_form():
     x = np.linspace(-30, 30, 4001, dtype=np.float32)
     np.testing.assert_allclose(cpu.gelu(x), x * (1 + erf(x.astype(float) / 2**0.5)) / 2, atol=2e-6)
+
+
+@given(seeds, st.integers(1, 100), st.integers(1, 40))
+def test_a_positive_system_is_solved_as_numpy_solves_it(seed, size, n_targets):
+    rng = np.random.default_rng(seed)
+    rows, targets = rng.normal(size=(size, 2 * size)), rng.normal(size=(size, n_targets))
+    matrix = rows @ rows.T + np.eye(size)
+    np.testing.assert_allclose(solve_positive(np.triu(matrix), targets), np.linalg.solve(matrix, targets), atol=1e-4)

@@ -15,6 +15,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 _IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -42,6 +43,11 @@ class _KernelCache(caching.FunctionCache):
         own_stamp = self._impl.locator.get_source_stamp()
         stamp = repr((numba.__version__, own_stamp, _sources_digest(function.__module__))).encode()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import all that it needs to compile, SciPy's BLAS too. To load, it needs its runtime."""
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):  # such as a full disk

@@ -4,12 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from fewpoint._utils import parallel
 from fewpoint.methods.pyramid.classifier.fourier import RandomFourierFeatures
 from fewpoint.methods.pyramid.classifier.sample import Cells
 from fewpoint.methods.pyramid.config import REFERENCE_WAVES
+from fewpoint.ops.cholesky import solve_positive
 
 _MOST_CELLS_A_JOB = 2048
 
@@ -51,8 +51,7 @@ class NormalEquations(NamedTuple):
         return self._replace(gram=gram, moments=sum((moments for _, moments in parts), self.moments))
 
     def solve(self) -> Regression:
-        factor = cho_factor(self.gram.T, check_finite=False)
-        return Regression(self.waves, cho_solve(factor, self.moments, check_finite=False))
+        return Regression(self.waves, solve_positive(self.gram, self.moments))
 
 
 def leaders(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
