@@ -9,14 +9,13 @@ import numpy as np
 from fewpoint._utils import parallel
 from fewpoint.errors import InputError
 from fewpoint.pipeline import groups
-from fewpoint.pipeline.corrections import Role
 from fewpoint.pipeline.painting.painting import Painting
 from fewpoint.pipeline.painting.results import Block, Labels, Results
 from fewpoint.pipeline.painting.survey import Survey, renumbered
 from fewpoint.spatial.voxels import SQUARE
 
 NO_CLASS_SLOT, NOISE_SLOT = 254, 255
-PAINTED, KEPT = 1, 2  # a point's flags
+PAINTED = 1  # a point's flag
 
 _OVERVIEW_POINTS = 700_000
 _MOST_REQUESTED_POINTS = 4_000_000
@@ -108,5 +107,5 @@ def pack_labels(painting: Painting, labels: Labels) -> bytes:
     packed[np.flatnonzero(labels.is_stray), 0] = NOISE_SLOT
     packed[:, 1] = labels.confidence
     packed[:, 2] = labels.familiarity
-    packed[:, 3] = labels.is_painted * np.uint8(PAINTED) + (labels.roles != Role.OPEN) * np.uint8(KEPT)
+    packed[:, 3] = labels.is_painted * np.uint8(PAINTED)
     return packed.tobytes()

@@ -1,8 +1,9 @@
 """The methods by name, and the recipe that a model is made from."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -69,9 +70,10 @@ class Recipe:
             return training_free_method(network_of(self.method, self.settings), self.seed, self.device)
         from fewpoint.methods.networks.trained.scans import trained_method
 
-        net, _ = load_weights(self.weights, self.method, self.device)
         with blaming(self.weights):
-            return trained_method(net, self.seed)
+            status = Path(self.weights).stat()
+            version = status.st_ino, status.st_size, status.st_ctime_ns
+            return trained_method(_shared_net(Path(self.weights), version, self.method, self.device), self.seed)
 
 
 def check_method(method: str, weights: PathLike | None, settings: Mapping[str, object] | None, device: str) -> None:
@@ -106,3 +108,9 @@ def load_weights(path: PathLike, method: str, device: str) -> tuple["TrainedNet"
         raise FileError(path, f"these weights are for {header['method']}, not {method}")
     with blaming(path):
         return weights.rebuild(header, arrays, device), header.get("trained_on", [])
+
+
+@lru_cache(1)
+def _shared_net(path: Path, version: Hashable, method: str, device: str) -> "TrainedNet":
+    """A recipe is built once to check it, and again for each fit. No model changes its network."""
+    return load_weights(path, method, device)[0]

@@ -22,7 +22,7 @@ from fewpoint.methods.interface import section
 from fewpoint.methods.networks.config import BASELINES, ENCODER, WITH_WEIGHTS, TrainedNetwork, network_of
 from fewpoint.methods.networks.levels import draw
 from fewpoint.methods.networks.trained import TrainedNet
-from fewpoint.methods.networks.trained.levels import POWER_RANGE
+from fewpoint.methods.networks.trained.levels import POWER_RANGE, NormedLevel
 from fewpoint.training.learner import Learner
 
 # As in the papers.
@@ -98,6 +98,8 @@ class Trainer(Learner):
         raise FileError(self.data.folder, "the training classes share so many blocks that no episode can be drawn")
 
     def prepare(self) -> None:
+        if not any(isinstance(module, NormedLevel) for module in self.net.children()):
+            return
         tasks = [self.episode(step).task for step in range(_NORM_EPISODES)]
         self.net.measure_levels([stacked([block]) for task in tasks for block in task.queries])
 

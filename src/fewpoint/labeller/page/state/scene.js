@@ -3,7 +3,7 @@
 import { app, camera, NO_CLASS, NOISE, settings } from "./app.js";
 
 export const BYTES_A_LABEL = 4; // slot, confidence, familiarity, flags
-export const [PAINTED, KEPT, CHANGED] = [1, 2, 4];
+export const [PAINTED, CHANGED] = [1, 4];
 export const UNLABELLED = -1; // the revision of a block that the model has not seen
 const SAMPLE_POINTS = 30_000;
 const STRAY_SHARE = 0.002;
