@@ -2,56 +2,20 @@ import laspy
 import numpy as np
 import pyproj
 import pytest
+from e57_files import write_e57
 
 import fewpoint
 from fewpoint import FewpointWarning
 
-libe57 = pytest.importorskip("pye57.libe57")
+pytest.importorskip("pye57")
 
 XYZ = {"cartesianX": [1, 0], "cartesianY": [0, 2], "cartesianZ": [0, 0]}
 BANDS = ("colorRed", "colorGreen", "colorBlue")
 HALF = 0.5**0.5
 
 
-def node(file, value):
-    if isinstance(value, int):
-        return libe57.IntegerNode(file, value)
-    if isinstance(value, float):
-        return libe57.FloatNode(file, value)
-    structure = libe57.StructureNode(file)
-    for name, child in value.items():
-        structure.set(name, node(file, child))
-    return structure
-
-
 def read(tmp_path, *scans, crs=None):
-    """Each scan is its columns, and its other nodes. `integers` among those gives columns an integer range."""
-    file = libe57.ImageFile(str(tmp_path / "in.e57"), "w")
-    root = file.root()
-    root.set("formatName", libe57.StringNode(file, "ASTM E57 3D Imaging Data File"))
-    if crs is not None:
-        root.set("coordinateMetadata", libe57.StringNode(file, crs))
-    all_scans = libe57.VectorNode(file, True)
-    root.set("data3D", all_scans)
-    for columns, nodes in scans:
-        integers = nodes.pop("integers", {})
-        scan = node(file, nodes)
-        prototype = libe57.StructureNode(file)
-        for name in columns:
-            limits = integers.get(name)
-            prototype.set(name, libe57.IntegerNode(file, 0, *limits) if limits else libe57.FloatNode(file, 0.0))
-        points = libe57.CompressedVectorNode(file, prototype, libe57.VectorNode(file, True))
-        scan.set("points", points)
-        all_scans.append(scan)
-        arrays = {name: np.array(values, float) for name, values in columns.items()}
-        buffers = libe57.VectorSourceDestBuffer()
-        for name, values in arrays.items():
-            buffers.append(libe57.SourceDestBuffer(file, name, values, len(values), True, True))
-        writer = points.writer(buffers)
-        writer.write(2)
-        writer.close()
-    file.close()
-    return fewpoint.read(tmp_path / "in.e57")
+    return fewpoint.read(write_e57(tmp_path / "in.e57", *scans, crs=crs))
 
 
 def as_laz(cloud, tmp_path):
