@@ -15,24 +15,28 @@ _SAMPLE_ROWS = 1000
 
 
 def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
-    tabular.check_whole(path)
+    if size is None:
+        tabular.check_whole(path)
     array = _mapped(path)
-    aliases = {}
+    guess = _name_columns(array)
+    for span in tabular.chunk_spans(len(array), size):
+        rows = _mapped(path)[span]  # anew, since a mapping keeps in memory all that was read through it
+        columns = [rows[name] for name in guess.names] if rows.dtype.names else rows.T
+        in_memory = [np.array(values, values.dtype.newbyteorder("=")) for values in columns]
+        cloud = tabular.to_cloud(dict(zip(guess.names, in_memory, strict=True)))
+        cloud.aliases = guess.aliases
+        yield cloud
+
+
+def _name_columns(array: np.ndarray) -> guessing.Guess:
     if array.dtype.names and array.ndim == 1 and all(array[name].dtype.kind in "iufb" for name in array.dtype.names):
-        columns = {name: array[name] for name in array.dtype.names}
-    elif array.ndim == 2 and 3 <= array.shape[1] <= _MOST_COLUMNS and array.dtype.kind in "iuf":
+        return guessing.Guess(list(array.dtype.names), aliases={})
+    if array.ndim == 2 and 3 <= array.shape[1] <= _MOST_COLUMNS and array.dtype.kind in "iuf":
         with np.errstate(invalid="ignore"):  # a signalling NaN
-            guess = guessing.guess_columns(list(np.array(array[:_SAMPLE_ROWS], float).T))
-        columns = dict(zip(guess.names, array.T, strict=True))
-        aliases = guess.aliases
-    else:
-        raise InputError(
-            f"a scan must be n rows of 3 to {_MOST_COLUMNS:,} numbers, and this is {array.shape} of {array.dtype}"
-        )
-    in_memory = {name: np.array(values, values.dtype.newbyteorder("=")) for name, values in columns.items()}
-    cloud = tabular.to_cloud(in_memory)
-    cloud.aliases = aliases
-    yield cloud
+            return guessing.guess_columns(list(np.array(array[:_SAMPLE_ROWS], float).T))
+    raise InputError(
+        f"a scan must be n rows of 3 to {_MOST_COLUMNS:,} numbers, and this is {array.shape} of {array.dtype}"
+    )
 
 
 def _mapped(path: Path) -> np.ndarray:

@@ -1,13 +1,15 @@
 """Choosing types for the columns of PLY and PCD files, so that no value changes on its way into one."""
 
+import copy
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fewpoint._utils import parallel
+from fewpoint._utils import colour, parallel
 from fewpoint.cloud import COLOUR, LABELS, UNLABELLED, Cloud
 from fewpoint.errors import InputError
-from fewpoint.io.formats.tabular import Columns
+from fewpoint.io.formats import tabular
+from fewpoint.io.formats.spool import Column, Table
 
 _QUICK_LOOK_POINTS = 1000
 _WIDER_TYPES = ("i4", "u4", "i8", "u8", "f8")
@@ -44,9 +46,9 @@ def _survives(dtype: np.dtype, floats: np.ndarray) -> bool:
         return bool(same.all() or (dtype.kind == "f" and (same | np.isnan(floats)).all()))
 
 
-def type_for(name: str, chunks: Sequence[np.ndarray], preferred: np.dtype | None = None) -> np.dtype:
+def type_for(name: str, chunks: Column, preferred: np.dtype | None = None) -> np.dtype:
     """The type for a column: the `preferred` one if it holds the values of every chunk, and otherwise one that does."""
-    own = np.result_type(*chunks).newbyteorder("=")
+    own = np.result_type(*{values.dtype for values in chunks}).newbyteorder("=")
     candidates = [] if preferred is None else [preferred]
     if own.kind == "f":
         candidates += [np.dtype("f4" if own.itemsize <= 4 else "f8")]
@@ -98,24 +100,30 @@ def colour_names(cloud: Cloud) -> list[str]:
     return names if usable else []
 
 
-def with_byte_colour(chunks: list[Cloud]) -> list[Cloud]:
+def white_of(tables: Sequence[Table], names: Sequence[str]) -> int:
+    """The value of full colour in these columns, over all the chunks."""
+    votes = [colour.depth_votes([table[name] for name in names]) for table in tables]
+    return colour.depth_of(np.sum(votes, axis=0))
+
+
+def with_byte_colour(tables: list[Table]) -> list[Table]:
     """With colour as bytes, which viewers expect, if every point keeps exactly the colour that it has."""
-    names = colour_names(chunks[0])
-    bands = [cloud.fields[name] for cloud in chunks for name in names]
-    if not names or not all(map(colour_names, chunks)) or all(band.dtype == np.uint8 for band in bands):
-        return chunks
-    white = max(cloud.white() for cloud in chunks)
-    converted = []
-    for cloud in chunks:
+    names = colour_names(tabular.to_cloud({name: values[:0] for name, values in tables[0].items()}))
+    types = {table[name].dtype for table in tables for name in names}
+    if types <= {np.dtype(np.uint8)} or np.dtype(bool) in types:
+        return tables
+    white = white_of(tables, names)
+    converted = [copy.copy(table) for table in tables]
+    brightest = 0
+    for table in converted:
         for name in names:
-            band = _as_bytes(cloud.fields[name], white)
+            band = _as_bytes(table[name], white)
             if band is None:
-                return chunks
-            cloud = cloud.with_field(name, band)
-        converted.append(cloud)
+                return tables
+            table[name] = band
+            brightest = max(brightest, band.max(initial=0))
     # Bytes that are all 0 or 1 would be read as colour that runs to 1.
-    too_dark = max(cloud.fields[name].max(initial=0) for cloud in converted for name in names) == 1
-    return chunks if too_dark and white != 255 else converted
+    return tables if brightest == 1 and white != 255 else converted
 
 
 def _as_bytes(band: np.ndarray, white: int) -> np.ndarray | None:
@@ -129,8 +137,9 @@ def _as_bytes(band: np.ndarray, white: int) -> np.ndarray | None:
     return steps
 
 
-def pack(columns: Columns, types: Mapping[str, np.dtype]) -> np.ndarray:
+def pack(table: Table, types: Mapping[str, np.dtype]) -> np.ndarray:
     """One record a point. The types must hold the values."""
+    columns = {name: table[name] for name in types}
     count = len(next(iter(columns.values())))
     records = np.empty(count, list(types.items()))
 

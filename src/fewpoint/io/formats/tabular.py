@@ -1,6 +1,7 @@
 """Between a cloud and a table of named columns, which is how every format but LAS stores its points."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from fewpoint._utils import parallel
 from fewpoint.cloud import Cloud, spelling
 from fewpoint.errors import InputError, warn
+from fewpoint.io.formats.spool import Table
 
 WHOLE_FILE_BYTES = 8 << 30
-WHOLE_POINTS = 100_000_000
 HEADER_BYTES = 1 << 20
 XYZ = ("x", "y", "z")
 
@@ -28,20 +29,17 @@ _ANY_AXIS = {name for synonyms in _AXIS_NAMES for name in synonyms}
 def check_whole(path: Path) -> None:
     """Refuse a file that is too large to be read in one piece."""
     if path.stat().st_size > WHOLE_FILE_BYTES:
-        raise InputError(f"this format is read whole, up to {WHOLE_FILE_BYTES >> 30} GiB: split it, or save it as LAZ")
+        raise InputError(f"a file is read in one piece only up to {WHOLE_FILE_BYTES >> 30} GiB: split it")
 
 
-def held_whole(clouds: Iterable[Cloud]) -> list[Cloud]:
-    """All the chunks of a scan, for a format whose header needs the number of points."""
-    chunks = []
-    points = 0
-    for cloud in clouds:
-        chunks.append(cloud)
-        points += len(cloud)
-        if len(chunks) > 1 and points > WHOLE_POINTS:
-            raise InputError(f"this format is written whole, up to {WHOLE_POINTS:,} points: write LAZ instead")
-        check_same_fields(chunks[0], cloud)
-    return chunks
+def chunk_spans(count: int, size: int | None) -> list[slice]:
+    """The points of each chunk. There is one chunk at least, and with no `size` only one."""
+    return parallel.spans(count, size or count) if count else [slice(0, 0)]
+
+
+def is_entire(first_indices: Sequence[int | None], counts: Sequence[int], total: int) -> bool:
+    """Whether chunks that started at these points of their file are all its `total` points, in their order."""
+    return [*first_indices, total] == list(accumulate(counts, initial=0))
 
 
 def check_same_fields(first: Cloud, later: Cloud) -> None:
@@ -125,9 +123,10 @@ def one_word_names(columns: Mapping[str, np.ndarray], known: Collection[str]) ->
     return renamed
 
 
-def only_numbers(tables: Sequence[Columns], target: str) -> list[Columns]:
-    """The columns that hold numbers in every chunk. A note names the others."""
+def keep_only_numbers(tables: Sequence[Table], target: str) -> None:
+    """Remove the columns that do not hold numbers in every chunk. A note names them."""
     unfit = [name for name in tables[0] if any(table[name].dtype.kind not in "iufb" for table in tables)]
     for name in unfit:
         warn(f"{target} cannot hold the field {name!r}, so it is left out")
-    return [{name: values for name, values in table.items() if name not in unfit} for table in tables]
+        for table in tables:
+            del table[name]

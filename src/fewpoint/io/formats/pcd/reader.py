@@ -1,22 +1,24 @@
-"""From a PCD file to a cloud."""
+"""From a PCD file to clouds. A plain binary file comes in chunks, and a text or compressed one whole."""
 
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import BinaryIO
 
 import lzf
 import numpy as np
 
 from fewpoint.cloud import COLOUR, Cloud
 from fewpoint.errors import InputError
-from fewpoint.io.formats import rows, storage, tabular
+from fewpoint.io.formats import binary, rows, storage, tabular
 from fewpoint.io.formats.pcd import packed_colour
 from fewpoint.io.formats.pcd.header import NO_VIEWPOINT, Header, is_padding, read_header
 from fewpoint.io.formats.tabular import Columns
 
 SIZES = struct.Struct("<II")  # before compressed points: their size as stored, and their plain size
 _MOST_COMPRESSION = 100  # LZF's best ratio is 88
+_PADDING = b"\0\r\n"  # PCL pads a file to a whole page
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,11 @@ class PcdSource:
 
     header: Header
     hidden: Columns = field(default_factory=dict)  # padding and packed colour, as they were read
-    organised: bool = False  # whether the points still fill the header's rows
+    first_index: int | None = None  # in the file, of a chunk's first point; a selection has none
     text_reach: float | None = None  # see storage.kept_types
 
     def select(self, points: np.ndarray | slice) -> "PcdSource":
-        return replace(self, organised=False, hidden={name: values[points] for name, values in self.hidden.items()})
+        return replace(self, first_index=None, hidden={name: values[points] for name, values in self.hidden.items()})
 
     def lost_in(self, suffix: str) -> list[str]:
         lost = []
@@ -41,12 +43,18 @@ class PcdSource:
 
 
 def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
-    tabular.check_whole(path)
     with path.open("rb") as stream:
         header = read_header(stream)
-        body = stream.read()
-    read_body = {"ascii": _read_text, "binary": _read_binary, "binary_compressed": _read_compressed}[header.encoding]
-    columns = read_body(header, body)
+        if header.encoding != "binary" or size is None:
+            tabular.check_whole(path)
+        if header.encoding == "binary":
+            yield from _binary_chunks(header, stream, size)
+        else:
+            read_body = _read_text if header.is_text else _read_compressed
+            yield _as_cloud(header, read_body(header, stream.read()), first_index=0)
+
+
+def _as_cloud(header: Header, columns: Columns, first_index: int) -> Cloud:
     colour_field = packed_colour.find(header.types)
     hidden = {name: columns.pop(name) for name in header.types if is_padding(name) or name == colour_field}
     cloud = tabular.to_cloud(columns)
@@ -54,8 +62,8 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
     if colour_field and not all(band in cloud for band in COLOUR):
         bands = packed_colour.unpack(packed_colour.bits_of(hidden[colour_field]), packed_colour.bands_in(colour_field))
         cloud.update({band: values for band, values in bands.items() if band not in cloud.fields})
-    cloud.source = PcdSource(header, hidden, True, storage.reach_of(cloud) if header.is_text else None)
-    yield cloud
+    cloud.source = PcdSource(header, hidden, first_index, storage.reach_of(cloud) if header.is_text else None)
+    return cloud
 
 
 def _read_text(header: Header, body: bytes) -> Columns:
@@ -65,12 +73,15 @@ def _read_text(header: Header, body: bytes) -> Columns:
     return rows.parse(lines, header.types, nan_is_zero=True)
 
 
-def _read_binary(header: Header, body: bytes) -> Columns:
-    size = _plain_size(header)
-    if len(body) < size or body[size:].strip(b"\0\r\n"):  # PCL pads the file to a whole page
+def _binary_chunks(header: Header, stream: BinaryIO, size: int | None) -> Iterator[Cloud]:
+    start = stream.tell()
+    if not binary.ends_at(stream, start + _plain_size(header), _PADDING):
         raise _mismatch(header)
-    records = np.frombuffer(body, list(header.types.items()), header.points)
-    return {name: records[name].copy() for name in header.types}
+    record = np.dtype(list(header.types.items()))
+    for span in tabular.chunk_spans(header.points, size):
+        body = binary.read_exactly(stream, start + span.start * record.itemsize, start + span.stop * record.itemsize)
+        records = np.frombuffer(body, record)
+        yield _as_cloud(header, {name: records[name].copy() for name in header.types}, span.start)
 
 
 def _read_compressed(header: Header, body: bytes) -> Columns:

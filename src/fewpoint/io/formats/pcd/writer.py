@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +15,7 @@ from fewpoint.io.formats import rows, storage, tabular
 from fewpoint.io.formats.pcd import packed_colour
 from fewpoint.io.formats.pcd.header import Header
 from fewpoint.io.formats.pcd.reader import SIZES, PcdSource
+from fewpoint.io.formats.spool import Column, Spool, Table
 from fewpoint.io.formats.tabular import Columns
 
 _FLOAT = np.dtype("f4")
@@ -22,26 +24,41 @@ _NEW_FILE = PcdSource(Header({}))
 
 
 def write(stream: BinaryIO, clouds: Iterable[Cloud], path: Path) -> None:
-    chunks = tabular.held_whole(clouds)
-    source = chunks[0].source if isinstance(chunks[0].source, PcdSource) else _NEW_FILE
-    declared = source.header.types
-    if not any(band in declared for band in storage.colour_names(chunks[0])):
-        chunks = storage.with_byte_colour(chunks)
+    """The header gives the count of points and types that hold them all, so they are kept until the last has come."""
+    remaining = iter(clouds)
+    first = next(remaining)
+    source = first.source if isinstance(first.source, PcdSource) else _NEW_FILE
+    with Spool(path.parent) as spool:
+        first_indices = []
+        for cloud in chain([first], remaining):
+            tabular.check_same_fields(first, cloud)
+            spool.add(_columns(cloud, source), len(cloud))
+            first_indices.append(getattr(cloud.source, "first_index", None))
+        tabular.keep_only_numbers(spool.tables, "PCD")
+        has_own_bands = any(band in source.header.types for band in storage.colour_names(first))
+        tables = spool.tables if has_own_bands else storage.with_byte_colour(spool.tables)
+        colour_field = _pack_colour(first, tables, source)
 
-    tables = tabular.only_numbers([_columns(cloud, source) for cloud in chunks], "PCD")
-    colour_field = _pack_colour(chunks, tables, source)
+        types = _choose_types(first, tables, source, colour_field)
+        fills_its_rows = tabular.is_entire(first_indices, spool.counts, source.header.points)
+        height = source.header.height if fills_its_rows else 1
+        header = replace(source.header, types=types, points=sum(spool.counts), height=height)
+        stream.write(header.to_bytes())
+        _write_points(stream, header, tables)
+
+
+def _choose_types(
+    first: Cloud, tables: list[Table], source: PcdSource, colour_field: str | None
+) -> dict[str, np.dtype]:
+    declared = source.header.types
     names = dict.fromkeys([*(name for name in declared if name in tables[0]), *tables[0]])
-    kept = storage.kept_types(declared, chunks[0], tabular.axis_names(declared) or [], source.text_reach)
+    kept = storage.kept_types(declared, first, tabular.axis_names(declared) or [], source.text_reach)
     if colour_field:
         kept[colour_field] = _colour_type(tables[0][colour_field], declared.get(colour_field), source.header)
     types = {name: kept[name] if name in kept else _column_type(name, tables, declared) for name in names}
     if source is _NEW_FILE:
         types |= _axis_types(tables)
-
-    height = source.header.height if source.organised else 1
-    header = replace(source.header, types=types, points=sum(map(len, chunks)), height=height)
-    stream.write(header.to_bytes())
-    _write_points(stream, header, tables)
+    return types
 
 
 def _columns(cloud: Cloud, source: PcdSource) -> Columns:
@@ -58,14 +75,14 @@ def _columns(cloud: Cloud, source: PcdSource) -> Columns:
     return columns | hidden
 
 
-def _pack_colour(chunks: list[Cloud], tables: list[Columns], source: PcdSource) -> str | None:
+def _pack_colour(first: Cloud, tables: list[Table], source: PcdSource) -> str | None:
     """Put colour into the one field in which PCL looks for it, and return that field's name.
 
     Colour that bytes do not hold also keeps its three fields.
     """
     declared = source.header.types
     name = packed_colour.find(declared)
-    own_names = [own for own in storage.colour_names(chunks[0]) if own in tables[0]]
+    own_names = [own for own in storage.colour_names(first) if own in tables[0]]
     if name is None:
         if not own_names or own_names[0] in declared:
             return None
@@ -73,11 +90,11 @@ def _pack_colour(chunks: list[Cloud], tables: list[Columns], source: PcdSource) 
         for table in tables:
             if name in table:
                 table[tabular.free_name(name, table)] = table.pop(name)
-    if not own_names or (own_names[0] in declared and chunks[0].assigned.isdisjoint(own_names)):
+    if not own_names or (own_names[0] in declared and first.assigned.isdisjoint(own_names)):
         return name
 
     exact = all(storage.holds(_BYTE, table[own]) for table in tables for own in own_names)
-    white = 255 if exact else max(cloud.white() for cloud in chunks)
+    white = 255 if exact else storage.white_of(tables, own_names)
     homes = dict(zip(COLOUR, own_names, strict=True))
     if "alpha" in packed_colour.bands_in(name) and "alpha" in tables[0] and "alpha" not in declared:
         homes |= {"alpha": "alpha"} if all(storage.holds(_BYTE, table["alpha"]) for table in tables) else {}
@@ -97,7 +114,7 @@ def _nearest_bytes(band: np.ndarray, white: int) -> np.ndarray:
     return np.rint(np.clip(scaled, 0, 255)).astype(np.uint8)
 
 
-def _store_bits(table: Columns, name: str, bands: Columns, header: Header) -> None:
+def _store_bits(table: Table, name: str, bands: Columns, header: Header) -> None:
     """Colour that did not change stays as it was read."""
     before = packed_colour.bits_of(table[name]) if name in table else np.zeros(len(bands["red"]), "u4")
     bits = packed_colour.pack(bands, before)
@@ -115,19 +132,18 @@ def _colour_type(values: np.ndarray, declared: np.dtype | None, header: Header) 
     return _FLOAT if declared is None else declared
 
 
-def _column_type(name: str, tables: list[Columns], declared: dict[str, np.dtype]) -> np.dtype:
-    values = [table[name] for table in tables]
-    base = storage.type_for(name, values, declared[name].base if name in declared else None)
-    return np.dtype((base, values[0].shape[1:]))
+def _column_type(name: str, tables: list[Table], declared: dict[str, np.dtype]) -> np.dtype:
+    base = storage.type_for(name, Column(tables, name), declared[name].base if name in declared else None)
+    return np.dtype((base, tables[0][name].shape[1:]))
 
 
-def _axis_types(tables: list[Columns]) -> dict[str, np.dtype]:
+def _axis_types(tables: list[Table]) -> dict[str, np.dtype]:
     """PCL's own point types take only float32, so that is used where it moves no point."""
     exact = all(storage.holds(_FLOAT, table[axis]) for table in tables for axis in tabular.XYZ)
     return dict.fromkeys(tabular.XYZ, _FLOAT) if exact else {}
 
 
-def _write_points(stream: BinaryIO, header: Header, tables: list[Columns]) -> None:
+def _write_points(stream: BinaryIO, header: Header, tables: list[Table]) -> None:
     types = header.types
     if header.is_text:
         for table in tables:

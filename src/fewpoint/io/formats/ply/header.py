@@ -57,6 +57,13 @@ class Element:
     def has_lists(self) -> bool:
         return any(each.length_type for each in self.properties.values())
 
+    def record(self, order: str) -> np.dtype:
+        """The type of a binary row, for an element that has no lists."""
+        return np.dtype([(name, each.dtype(order)) for name, each in self.properties.items()])
+
+    def truncated(self) -> InputError:
+        return InputError(f"the file is truncated: it does not hold the {self.count:,} of {self.name} that it claims")
+
 
 @dataclass(frozen=True)
 class Header:

@@ -1,7 +1,6 @@
 """Elements with list properties, whose rows can each have another length."""
 
-import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -11,8 +10,6 @@ import numpy as np
 from fewpoint.errors import InputError
 from fewpoint.io.formats import rows
 from fewpoint.io.formats.ply.header import Element
-
-_STRUCT_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}  # for unsigned integers, by their size
 
 
 @dataclass(frozen=True)
@@ -43,77 +40,37 @@ class ListColumn:
 Table = dict[str, np.ndarray | ListColumn]
 
 
+def as_arrays(columns: Mapping[str, ListColumn]) -> dict[str, np.ndarray]:
+    """Lists as plain arrays, which can be kept on disk."""
+    lengths = {f"lengths of {name}": column.lengths for name, column in columns.items()}
+    return lengths | {f"items of {name}": column.items for name, column in columns.items()}
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray], names: Iterable[str]) -> dict[str, ListColumn]:
+    """The lists of these names, from what `as_arrays` gave."""
+    return {name: ListColumn(arrays[f"lengths of {name}"], arrays[f"items of {name}"]) for name in names}
+
+
 def _item_places(starts: np.ndarray, lengths: np.ndarray, step: int = 1) -> np.ndarray:
     """Where every item lies, in lists that begin at `starts` and whose items are `step` apart."""
     items_before = np.cumsum(lengths) - lengths
     return np.repeat(starts - step * items_before, lengths) + step * np.arange(lengths.sum())
 
 
-def _at_every_byte(data: Any, dtype: np.dtype) -> np.ndarray:
+def at_every_byte(data: Any, dtype: np.dtype) -> np.ndarray:
     """A view whose element i is the number that starts at byte i."""
     count = max(len(data) - dtype.itemsize + 1, 0)
     return np.ndarray((count,), dtype, data, strides=(1,))
 
 
-def row_bounds(element: Element, body: bytes, start: int, order: str) -> Sequence[int]:
-    """Where each row of a binary element starts, and last where the element ends.
-
-    If the body is cut short, the last is past its end.
-    """
-    lists = []  # for each: the bytes before it, how to read its length, and the size of an item
-    fixed = 0
-    for each in element.properties.values():
-        if each.length_type:
-            length_format = struct.Struct(order + _STRUCT_CODES[each.length_dtype().itemsize])
-            lists.append((fixed, length_format, each.dtype().itemsize))
-            fixed = 0
-        else:
-            fixed += each.dtype().itemsize
-
-    def walk(count: int) -> Iterator[int]:
-        at = start
-        yield at
-        for _ in range(count):
-            for before, length_format, item_size in lists:
-                (length,) = length_format.unpack_from(body, at + before)
-                at += before + length_format.size + length * item_size
-            at += fixed
-            yield at
-
-    try:
-        stride = max(walk(min(element.count, 1))) - start
-        if not stride:
-            return [start]
-        even = range(start, start + stride * element.count + 1, stride)
-        # Nearly always every face has as many corners as the first.
-        if not lists or (even[-1] <= len(body) and _lengths_repeat(element, body, even, order)):
-            return even
-        return list(walk(element.count))
-    except (struct.error, OverflowError):
-        return [len(body) + 1]
-
-
-def _lengths_repeat(element: Element, body: bytes, bounds: range, order: str) -> bool:
-    """Whether every row, if it starts at these bounds, has lists as long as those of the first."""
-    at = bounds.start
-    for each in element.properties.values():
-        if not each.length_type:
-            at += each.dtype().itemsize
-            continue
-        lengths = _at_every_byte(body, each.length_dtype(order))[at :: bounds.step][: element.count]
-        if (lengths != lengths[0]).any():
-            return False
-        at += lengths.itemsize + int(lengths[0]) * each.dtype().itemsize
-    return True
-
-
-def read_binary(element: Element, body: bytes, bounds: Sequence[int], order: str) -> Table:
+def read_binary(element: Element, body: bytes, starts: np.ndarray, order: str) -> Table:
+    """The rows that start at these bytes of `body`."""
     table: Table = {}
-    at = np.array(bounds[:-1], np.int64)  # in each row, where the next property starts
+    at = starts.copy()  # in each row, where the next property starts
     for name, each in element.properties.items():
-        numbers = _at_every_byte(body, each.dtype(order))
+        numbers = at_every_byte(body, each.dtype(order))
         if each.length_type:
-            lengths = _at_every_byte(body, each.length_dtype(order))[at].astype(np.int64)
+            lengths = at_every_byte(body, each.length_dtype(order))[at].astype(np.int64)
             at += each.length_dtype().itemsize
             items = numbers[_item_places(at, lengths, numbers.itemsize)]
             table[name] = ListColumn(lengths, items.astype(each.dtype()))
@@ -137,9 +94,9 @@ def pack(element: Element, table: Mapping[str, np.ndarray | ListColumn], count: 
     at = np.cumsum(sizes) - sizes
     for name, each in element.properties.items():
         column = table[name]
-        numbers = _at_every_byte(body, each.dtype(order))
+        numbers = at_every_byte(body, each.dtype(order))
         if isinstance(column, ListColumn):
-            _at_every_byte(body, each.length_dtype(order))[at] = column.lengths
+            at_every_byte(body, each.length_dtype(order))[at] = column.lengths
             at += each.length_dtype().itemsize
             numbers[_item_places(at, column.lengths, numbers.itemsize)] = column.items
             at += column.lengths * numbers.itemsize

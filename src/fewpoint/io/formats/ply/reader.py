@@ -1,17 +1,23 @@
-"""From a PLY file to a cloud."""
+"""From a PLY file to clouds. A binary file comes in chunks, and a text file whole."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from fewpoint.cloud import Cloud
 from fewpoint.errors import InputError
-from fewpoint.io.formats import rows, storage, tabular
-from fewpoint.io.formats.ply import lists
-from fewpoint.io.formats.ply.header import VERTEX, Element, Header, read_header
+from fewpoint.io.formats import binary, rows, storage, tabular
+from fewpoint.io.formats.binary import FilePart
+from fewpoint.io.formats.ply import lists, walking
+from fewpoint.io.formats.ply.header import VERTEX, Header, read_header
 from fewpoint.io.formats.ply.lists import ListColumn, Table
+
+Bodies = dict[int, bytes | FilePart]  # of the elements other than the vertices, by their place in the header
+
+_PADDING = b"\0\r\n "
 
 
 @dataclass(frozen=True)
@@ -19,13 +25,15 @@ class PlySource:
     """All that a PLY file holds besides the cloud's positions and fields."""
 
     header: Header
-    bodies: dict[int, bytes] = field(default_factory=dict)  # of the other elements, by their place in the header
+    bodies: Bodies = field(default_factory=dict)
     lists: dict[str, ListColumn] = field(default_factory=dict)  # the vertices' list properties
     text_reach: float | None = None  # see storage.kept_types
+    first_index: int | None = None  # in the file, of a chunk's first point; a selection has none
 
     def select(self, points: np.ndarray | slice) -> "PlySource":
         """Faces point at the vertices as they were numbered, so a selection has none."""
-        return replace(self, bodies={}, lists={name: column.select(points) for name, column in self.lists.items()})
+        selected = {name: column.select(points) for name, column in self.lists.items()}
+        return replace(self, bodies={}, lists=selected, first_index=None)
 
     def lost_in(self, suffix: str) -> list[str]:
         if suffix == ".ply":
@@ -35,27 +43,38 @@ class PlySource:
 
 
 def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
-    tabular.check_whole(path)
     with path.open("rb") as stream:
         header = read_header(stream)
-        body = stream.read()
-    table, bodies = _read_text(header, body) if header.is_text else _read_binary(header, body)
+        if header.is_text or size is None:
+            tabular.check_whole(path)
+        if header.is_text:
+            table, bodies = _read_text(header, stream.read())
+            yield _as_cloud(table, PlySource(header, bodies, first_index=0))
+            return
+        start, bodies = _find_elements(path, stream, header, keep_bodies=size is None)
+        for span in tabular.chunk_spans(header.vertices.count, size):
+            table, start = _read_vertices(stream, header, start, span.stop - span.start)
+            yield _as_cloud(table, PlySource(header, bodies, first_index=span.start))
+
+
+def _as_cloud(table: Table, source: PlySource) -> Cloud:
     cloud = tabular.to_cloud({name: column for name, column in table.items() if isinstance(column, np.ndarray)})
     vertex_lists = {name: column for name, column in table.items() if isinstance(column, ListColumn)}
-    cloud.source = PlySource(header, bodies, vertex_lists, storage.reach_of(cloud) if header.is_text else None)
-    yield cloud
+    text_reach = storage.reach_of(cloud) if source.header.is_text else None
+    cloud.source = replace(source, lists=vertex_lists, text_reach=text_reach)
+    return cloud
 
 
-def _read_text(header: Header, body: bytes) -> tuple[Table, dict[int, bytes]]:
+def _read_text(header: Header, body: bytes) -> tuple[Table, Bodies]:
     """The vertices, and the bodies of the other elements."""
     lines = rows.split(body)
     table: Table = {}
-    bodies = {}
+    bodies: Bodies = {}
     start = 0
     for place, element in enumerate(header.elements):
         own_lines = lines[start : start + element.count]
         if len(own_lines) < element.count:
-            raise _truncated(element)
+            raise element.truncated()
         if element.name != VERTEX:
             bodies[place] = b"\n".join([*own_lines, b""])
         elif element.has_lists:
@@ -68,33 +87,40 @@ def _read_text(header: Header, body: bytes) -> tuple[Table, dict[int, bytes]]:
     return table, bodies
 
 
-def _read_binary(header: Header, body: bytes) -> tuple[Table, dict[int, bytes]]:
-    """The vertices, and the bodies of the other elements."""
-    order = header.byte_order
-    table: Table = {}
-    bodies = {}
-    start = 0
+def _find_elements(path: Path, stream: BinaryIO, header: Header, keep_bodies: bool) -> tuple[int, Bodies]:
+    """Where the vertices of a binary file start, and the other elements. A file of the wrong length is refused here.
+
+    A cloud that is read whole keeps those in memory, since it may outlive its file.
+    """
+    stamp = binary.stamp_of(path)
+    bodies: Bodies = {}
+    start = stream.tell()
     for place, element in enumerate(header.elements):
-        bounds = lists.row_bounds(element, body, start, order)
-        end = bounds[-1]
-        if end > len(body):
-            raise _truncated(element)
-        if element.name != VERTEX:
-            bodies[place] = body[start:end]
-        elif element.has_lists:
-            table = lists.read_binary(element, body, bounds, order)
+        end = walking.end_of(element, stream, start, header.byte_order)
+        if element.name == VERTEX:
+            first_vertex = start
+        elif keep_bodies:
+            bodies[place] = binary.read_exactly(stream, start, end)
         else:
-            record = [(name, each.dtype(order)) for name, each in element.properties.items()]
-            records = np.frombuffer(body, record, element.count, start)
-            table = {name: records[name].astype(each.dtype()) for name, each in element.properties.items()}
+            bodies[place] = FilePart(path.absolute(), stamp, start, end)
         start = end
-    if body[start:].strip(b"\0\r\n "):
+    if not binary.ends_at(stream, start, _PADDING):
         raise _overfull()
-    return table, bodies
+    return first_vertex, bodies
 
 
-def _truncated(element: Element) -> InputError:
-    return InputError(f"the file is truncated: it does not hold the {element.count:,} of {element.name} that it claims")
+def _read_vertices(stream: BinaryIO, header: Header, start: int, count: int) -> tuple[Table, int]:
+    """`count` binary vertices from the byte `start`, and where they end."""
+    element = header.vertices
+    order = header.byte_order
+    if element.has_lists:
+        bounds = np.concatenate([[start], *walking.row_ends(element, stream, start, count, order)])
+        end = int(bounds[-1])
+        return lists.read_binary(element, binary.read_exactly(stream, start, end), bounds[:-1] - start, order), end
+    record = element.record(order)
+    end = start + count * record.itemsize
+    records = np.frombuffer(binary.read_exactly(stream, start, end), record)
+    return {name: records[name].astype(each.dtype()) for name, each in element.properties.items()}, end
 
 
 def _overfull() -> InputError:

@@ -1,7 +1,8 @@
 """From clouds to a PLY file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +14,8 @@ from fewpoint.io.formats import rows, storage, tabular
 from fewpoint.io.formats.ply import lists
 from fewpoint.io.formats.ply.header import VERTEX, Element, Header, Property
 from fewpoint.io.formats.ply.lists import ListColumn
-from fewpoint.io.formats.ply.reader import PlySource
+from fewpoint.io.formats.ply.reader import Bodies, PlySource
+from fewpoint.io.formats.spool import Column, Spool, Table
 from fewpoint.io.formats.tabular import Columns
 
 _DOUBLE = np.dtype("f8")
@@ -21,34 +23,54 @@ _NEW_FILE = PlySource(Header("binary_little_endian", [], [Element(VERTEX, 0)]))
 
 
 def write(stream: BinaryIO, clouds: Iterable[Cloud], path: Path) -> None:
-    chunks = tabular.held_whole(clouds)
-    source = chunks[0].source
-    if not isinstance(source, PlySource):
-        source = _NEW_FILE
-        chunks = storage.with_byte_colour(chunks)
-
+    """The header gives the count of points and types that hold them all, so they are kept until the last has come."""
+    remaining = iter(clouds)
+    first = next(remaining)
+    source = first.source if isinstance(first.source, PlySource) else _NEW_FILE
     known = source.header.vertices.properties
     declared = {name: each.dtype() for name, each in known.items() if not each.length_type}
-    tables = tabular.only_numbers([_columns(cloud, declared, source) for cloud in chunks], "PLY")
-    kept = storage.kept_types(declared, chunks[0], tabular.axis_names(declared) or [], source.text_reach)
-    properties = _choose_properties(tables, known, kept)
-    properties |= {name: known[name] for name in source.lists}
-    in_order = {name: properties[name] for name in known if name in properties} | properties
-    vertices = Element(VERTEX, sum(map(len, chunks)), in_order)
+    kept = storage.kept_types(declared, first, tabular.axis_names(declared) or [], source.text_reach)
 
+    with Spool(path.parent) as spool, Spool(path.parent) as lists_spool:
+        first_indices = []
+        for cloud in chain([first], remaining):
+            tabular.check_same_fields(first, cloud)
+            spool.add(_columns(cloud, declared, source), len(cloud))
+            lists_spool.add(lists.as_arrays(cloud.source.lists if source.lists else {}), len(cloud))
+            first_indices.append(getattr(cloud.source, "first_index", None))
+        tabular.keep_only_numbers(spool.tables, "PLY")
+        tables = storage.with_byte_colour(spool.tables) if source is _NEW_FILE else spool.tables
+
+        properties = _choose_properties(tables, known, kept)
+        properties |= {name: known[name] for name in source.lists}
+        in_order = {name: properties[name] for name in known if name in properties} | properties
+        vertices = Element(VERTEX, sum(spool.counts), in_order)
+        vertex_rows = (
+            _vertex_rows(source.header, vertices, table, lists.from_arrays(list_arrays, source.lists), count)
+            for table, list_arrays, count in zip(tables, lists_spool.tables, spool.counts, strict=True)
+        )
+        # Faces point at the vertices by their numbers, so they need them all, in their order.
+        is_entire = tabular.is_entire(first_indices, spool.counts, source.header.vertices.count)
+        _write_elements(stream, source.header, vertices, vertex_rows, source.bodies if is_entire else {})
+
+
+def _write_elements(
+    stream: BinaryIO, before: Header, vertices: Element, vertex_rows: Iterator[bytes | memoryview], bodies: Bodies
+) -> None:
+    """The header, the new vertices, and the elements that have `bodies`, in the order that they had `before`."""
     elements = {
         place: vertices if element.name == VERTEX else element
-        for place, element in enumerate(source.header.elements)
-        if element.name == VERTEX or place in source.bodies
+        for place, element in enumerate(before.elements)
+        if element.name == VERTEX or place in bodies
     }
-    header = replace(source.header, elements=list(elements.values()))
-    stream.write(header.to_bytes())
+    stream.write(replace(before, elements=list(elements.values())).to_bytes())
     for place, element in elements.items():
-        if element is not vertices:
-            stream.write(source.bodies[place])
-            continue
-        for cloud, columns in zip(chunks, tables, strict=True):
-            stream.write(_vertex_rows(header, columns, cloud.source.lists if source.lists else {}, len(cloud)))
+        if element is vertices:
+            stream.writelines(vertex_rows)
+        elif isinstance(body := bodies[place], bytes):
+            stream.write(body)
+        else:
+            stream.writelines(body.blocks())
 
 
 def _columns(cloud: Cloud, declared: Mapping[str, np.dtype], source: PlySource) -> Columns:
@@ -61,12 +83,12 @@ def _columns(cloud: Cloud, declared: Mapping[str, np.dtype], source: PlySource) 
 
 
 def _choose_properties(
-    tables: list[Columns], known: Mapping[str, Property], kept: Mapping[str, np.dtype]
+    tables: list[Table], known: Mapping[str, Property], kept: Mapping[str, np.dtype]
 ) -> dict[str, Property]:
     """A type for each column. One that no type of PLY holds is replaced in the tables by its two halves."""
     properties = {}
     for name in list(tables[0]):
-        values = [table[name] for table in tables]
+        values = Column(tables, name)
         declared = known[name].dtype() if name in known else None
         dtype = kept[name] if name in kept else storage.type_for(name, values, declared)
         if declared is not None and dtype == declared:
@@ -80,7 +102,7 @@ def _choose_properties(
     return properties
 
 
-def _split_in_halves(tables: list[Columns], name: str, dtype: np.dtype) -> dict[str, Property]:
+def _split_in_halves(tables: list[Table], name: str, dtype: np.dtype) -> dict[str, Property]:
     high, low = (
         tabular.free_name(half, tables[0]) if half in tables[0] else half for half in (f"{name}_high", f"{name}_low")
     )
@@ -93,9 +115,8 @@ def _split_in_halves(tables: list[Columns], name: str, dtype: np.dtype) -> dict[
 
 
 def _vertex_rows(
-    header: Header, columns: Columns, vertex_lists: Mapping[str, ListColumn], count: int
+    header: Header, vertices: Element, columns: Table, vertex_lists: Mapping[str, ListColumn], count: int
 ) -> bytes | memoryview:
-    vertices = header.vertices
     if header.is_text:
         return rows.join(
             vertex_lists[name].as_text() if each.length_type else rows.as_declared(columns[name], each.dtype())
