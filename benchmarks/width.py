@@ -1,13 +1,17 @@
 """Every command and public call, each beside a floor. From the default case, one thing changes at a time.
 
-`python width.py [PART...]`, where the parts are calls, formats, commands and research.
+`python width.py [PART...] [--small POINTS] [--large POINTS] [--repeats N]`. Of the parts, calls, formats, commands
+and research compare with a floor. Options, examples, scans, scoring and estimator, which are in `width_cases.py`, run
+at both sizes and compare with their plain case; the widest gaps are listed last.
 """
 
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -16,48 +20,59 @@ import numpy as np
 import pye57
 from common import FEWPOINT, SHARED, heading, measure_process, row, seconds, unpack_s3dis
 from pyarrow import csv
+from width_cases import PARTS
+from width_inputs import Site, street, write_e57, write_kitti, write_ptx
 
 import fewpoint
-from fewpoint import Cloud, Segmenter, demo
+from fewpoint import Cloud, Segmenter
 from fewpoint.methods.networks.config import PRESETS, TRAINED
 
 WRITTEN = (".las", ".laz", ".ply", ".pcd", ".csv", ".txt")
 REWRITE = sys.executable, "-c", "import laspy; laspy.read('scan.laz').write('copy.laz')"
+SMALL_REPEATS = 3
+PLAIN_REPEATS = 3  # every ratio rests on a plain case
+WIDEST_GAPS = 12
 
 
 def report(what, took, floor_name="", floor=None):
     row(what, f"{took:.3f}", floor_name, "" if floor is None else f"{took / floor:.1f}")
 
 
-def street(points):
-    cloud, truth = demo.scene(length=max(points / 2000, 18), density=min(24, points / 1400))
-    near = slice(300_000)
-    labels = np.full(len(cloud), -1)
-    labels[near] = demo.dabs(cloud.xyz[near], truth[near], 5)
+def dabbed_street(points):
+    cloud, _, labels = street(points)
     return cloud, labels
 
 
-def fit_and_predict(cloud, labels, method="pyramid", weights=None):
-    return Segmenter(method, weights=weights).fit(cloud, labels).predict(cloud)
+def fit_and_predict(cloud, labels, method="pyramid", weights=None, settings=None):
+    return Segmenter(method, weights=weights, settings=settings).fit(cloud, labels).predict(cloud)
 
 
 def timed(folder, *line, repeats=3, **options):
     return min(measure_process(line, cwd=folder, **options)[0] for _ in range(repeats))
 
 
+def as_printed(cloud, labels):
+    """The papers' forms store every edge, so they are given few points."""
+    for method in PRESETS:
+        released = seconds(fit_and_predict, cloud, labels, method, repeats=3)
+        took = seconds(fit_and_predict, cloud, labels, method, None, {"form": "paper"}, repeats=3)
+        report(f"{method} with form=paper, {len(cloud):,} points", took, "the released form", released)
+
+
 def calls(folder, cloud, labels):
     default = seconds(fit_and_predict, cloud, labels, repeats=5)
     report(f"fit and predict, {len(cloud):,} points, 5 classes", default)
     for points in (10_000, 100_000, 10_000_000):
-        other = street(points)
+        other = dabbed_street(points)
         took, floor = seconds(fit_and_predict, *other, repeats=3), default * len(other[0]) / len(cloud)
         report(f"{len(other[0]):,} points", took, "the default, a point", floor)
     for classes in (2, 30):
         varied = np.where(labels < 0, -1, np.arange(len(labels)) % classes)
         report(f"{classes} classes", seconds(fit_and_predict, cloud, varied, repeats=3), "the default", default)
-    small = street(100_000)
+    small = dabbed_street(100_000)
     for method in PRESETS:
         report(f"{method}, {len(small[0]):,} points", seconds(fit_and_predict, *small, method, repeats=3))
+    as_printed(*dabbed_street(10_000))
     model, path = Segmenter().fit(cloud, labels), folder / "model.fewpoint"
     predict = seconds(model.predict, cloud, repeats=3)
     for call in (model.predict_proba, model.predict_with_confidence, model.suggest):
@@ -100,14 +115,10 @@ def bare_writer(path):
 
 def formats(folder, cloud, labels):
     np.save(folder / "scan.npy", np.c_[cloud.xyz, cloud.rgb])
-    with pye57.E57(str(folder / "scan.e57"), "w") as file:
-        file.write_scan_raw(
-            {f"cartesian{axis}": values.copy() for axis, values in zip("XYZ", cloud.xyz.T, strict=True)}
-        )
-    local = np.c_[cloud.xyz - cloud.xyz.min(axis=0), np.full(len(cloud), 0.5)]
-    local.astype("<f4").tofile(folder / "scan.bin")
-    upright = "0 0 0\n1 0 0\n0 1 0\n0 0 1\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1"
-    np.savetxt(folder / "scan.ptx", local, "%.3f", header=f"1\n{len(cloud)}\n{upright}", comments="")
+    write_e57(folder / "scan.e57", cloud.xyz)
+    local = cloud.xyz - cloud.xyz.min(axis=0)
+    write_kitti(folder / "scan.bin", local)
+    write_ptx(folder / "scan.ptx", local)
     for suffix in (*WRITTEN, ".npy", ".e57", ".bin", ".ptx"):
         path, write = folder / f"scan{suffix}", partial(fewpoint.write, overwrite=True)
         floor = seconds(bare_reader(path), repeats=5)
@@ -125,7 +136,7 @@ def commands(folder, cloud, labels):
     lines = "info scan.laz", "score scan.laz scan.laz", "fit scan.laz -o m --overwrite"
     for line in (*lines, "segment scan.laz --model m -o out.laz --overwrite"):
         report(line.split()[0], timed(folder, *FEWPOINT, *line.split()), "laspy's rewrite", rewrite)
-    small, marks = street(10_000)
+    small, marks = dabbed_street(10_000)
     fewpoint.write(folder / "small.laz", small.with_labels(marks))
     for name in ("small.laz", *(f"scan{suffix}" for suffix in WRITTEN)):
         line = f"segment {name} --examples {name} -o out-{name} --overwrite"
@@ -141,7 +152,7 @@ def commands(folder, cloud, labels):
 
 
 def research(folder, cloud, labels):
-    data, small = ("--data", unpack_s3dis(folder / "s3dis"), "--dataset", "s3dis"), street(100_000)
+    data, small = ("--data", unpack_s3dis(folder / "s3dis"), "--dataset", "s3dis"), dabbed_street(100_000)
     report(
         "prepare scans, the town",
         timed(folder, *FEWPOINT, "prepare", "scans", SHARED / "sites/town", "-o", "b", repeats=1),
@@ -158,12 +169,64 @@ def research(folder, cloud, labels):
         report(f"{method}, {len(small[0]):,} points", seconds(fit_and_predict, *small, method, weights, repeats=3))
 
 
-if __name__ == "__main__":
+def against_floors(parts, folder, points):
     heading("case", "seconds", "floor", "times the floor")
+    cloud, labels = dabbed_street(points)
+    for suffix in WRITTEN:
+        fewpoint.write(folder / f"scan{suffix}", cloud.with_labels(labels))
+    for part in parts:
+        part(folder, cloud, labels)
+
+
+def best_seconds(case, repeats):
+    return min(seconds(case.run) for _ in range(max(repeats, PLAIN_REPEATS) if case.is_plain else repeats))
+
+
+def against_plain_cases(parts, small, large, repeats):
+    """The small size goes first, and its first run loads what the case needs."""
+    sizes = [f"{len(site.cloud):,} points" for site in (small, large)]
+    columns = "case", f"seconds, {sizes[0]}", "times the plain case", f"seconds, {sizes[1]}", "times the plain case"
+    gaps = []
+    for part in parts:
+        print(f"\n{part.__name__}\n")
+        heading(*columns)
+        for on_small, on_large in zip(part(small), part(large), strict=True):
+            took = np.array([best_seconds(on_small, SMALL_REPEATS), best_seconds(on_large, repeats)])
+            if on_small.is_plain:
+                plain_name, plain = on_small.name, took
+                row(f"**{plain_name}**", f"{took[0]:.3f}", "", f"{took[1]:.3f}", "")
+                continue
+            ratios = took / plain
+            cells = on_small.name, f"{took[0]:.3f}", f"{ratios[0]:.2f}", f"{took[1]:.3f}", f"{ratios[1]:.2f}"
+            row(*cells)
+            gaps.append((ratios.max(), *cells, plain_name))
+    print("\nthe widest gaps\n")
+    heading(*columns, "the plain case")
+    for _, *cells in sorted(gaps, reverse=True)[:WIDEST_GAPS]:
+        row(*cells)
+
+
+def main():
+    with_floors = calls, formats, commands, research
+    names = [part.__name__ for part in (*with_floors, *PARTS)]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=names, metavar="PART")
+    parser.add_argument("--small", type=int, default=10_000, metavar="POINTS")
+    parser.add_argument("--large", type=int, default=1_000_000, metavar="POINTS")
+    parser.add_argument("--repeats", type=int, default=1, metavar="N", help="of a case at the large size")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(names):
+        parser.error(f"there is no part {min(unknown)}; choose from {', '.join(names)}")
+
+    warnings.simplefilter("ignore", fewpoint.FewpointWarning)
     with tempfile.TemporaryDirectory() as scratch:
-        default_cloud, default_labels = street(1_000_000)
-        for ending in WRITTEN:
-            fewpoint.write(Path(scratch, f"scan{ending}"), default_cloud.with_labels(default_labels))
-        for part in (calls, formats, commands, research):
-            if part.__name__ in (sys.argv[1:] or [part.__name__]):
-                part(Path(scratch), default_cloud, default_labels)
+        folder = Path(scratch)
+        if parts := [part for part in with_floors if part.__name__ in arguments.parts]:
+            against_floors(parts, folder, arguments.large)
+        if parts := [part for part in PARTS if part.__name__ in arguments.parts]:
+            small, large = Site(folder / "small", arguments.small), Site(folder / "large", arguments.large)
+            against_plain_cases(parts, small, large, arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()
