@@ -24,10 +24,7 @@ _UNITS_ONLY = "E57"  # names the CrsInfo of a scan that is known to be in metres
 
 
 def chunks(path: Path, size: int | None = CHUNK_POINTS) -> Generator[Cloud]:
-    """A scan in order, in chunks of about `size` points.
-
-    There is only one with None, and for the files that are read whole: text PLY, and text or compressed PCD.
-    """
+    """A scan in order, in chunks of about `size` points. With None, or if its format is read whole, there is one."""
     files.check_readable(path)
     module = _reader(path)
     with blaming(path), progress.task(f"Going through {path.name}, points") as advance:
