@@ -1,13 +1,17 @@
 import json
+import re
 import subprocess
 import sys
 
 import laspy
 import numpy as np
 import pytest
+import typer
 from matplotlib.image import imread
+from typer.testing import CliRunner
 
 import fewpoint
+from fewpoint.cli import app
 
 
 def relabelled(path, name, labels, **fields):
@@ -25,6 +29,36 @@ def test_demo(cli, tmp_path):
     assert json.loads(result.stdout)["miou"] > 85
     assert imread(tmp_path / "fewpoint-demo/labelled.png").std() > 0.05
     cli.refuses("demo", saying=["--overwrite"])
+    tiles = json.loads(cli("info", "fewpoint-demo/tiles", "--json").stdout)["scans"]
+    assert [(tile["classes"], tile.get("class_names", {}).keys() - {"0"}) for tile in tiles] == [
+        ({"0": 119_320}, set())
+    ] * 2
+
+
+def help_sections(*command):
+    """The options or commands under each heading of the help."""
+    text = CliRunner().invoke(app, [*command, "--help"]).output
+    sections = re.findall(r"^(\S.*):\n((?:  .*\n)+)", text, re.MULTILINE)
+    return {heading: re.findall(r"^  (?:-\w, )?(\S+)", rows, re.MULTILINE) for heading, rows in sections}
+
+
+def test_help_is_grouped_by_purpose_with_everyday_options_first():
+    sections = help_sections("segment")
+    assert list(sections)[:2] == ["Arguments", "Everyday options"]
+    assert sections["Everyday options"][:3] == ["--out", "--examples", "--model"]
+    assert sections["Which points may change"] == ["--relabel", "--from", "--to", "--min-confidence"]
+
+
+def test_help_lists_each_option_once_in_short_groups():
+    for name, command in typer.main.get_command(app).commands.items():
+        groups = [rows for heading, rows in help_sections(name).items() if heading != "Arguments"]
+        options = [each.opts[-1] for each in command.params if each.param_type_name == "option" and not each.hidden]
+        assert sorted(row for rows in groups for row in rows) == sorted([*options, "--help"])
+        assert max(map(len, groups)) <= 9, name
+
+
+def test_no_summary_of_a_command_is_cut_short():
+    assert "...\n" not in CliRunner().invoke(app, ["--help"]).output.partition("Commands:")[2]
 
 
 def test_segment_fills_in_and_keeps_what_was_there(cli, scan, street, tmp_path):

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from fewpoint.cli import demo, inspection, painting, research, segment, terminal
+from fewpoint.cli.sections import SectionedCommand
 from fewpoint.errors import FewpointError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -30,8 +31,8 @@ def _root(
 
 for _command in (
     demo.demo,
-    segment.segment,
     painting.label,
+    segment.segment,
     segment.fit,
     inspection.score,
     inspection.info,
@@ -41,7 +42,7 @@ for _command in (
     research.train,
     research.reproduce,
 ):
-    app.command()(_command)
+    app.command(cls=SectionedCommand)(_command)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The command that shows the whole job on a synthetic street."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +20,9 @@ def demo(
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Make a synthetic street, label a few spots, and segment the rest."""
+    """Make a synthetic street to practise on, and label it."""
+    import numpy as np
+
     from fewpoint.cloud import LABELS
     from fewpoint.demo import NAMES, dabs, scene
     from fewpoint.io import files, formats, pictures
@@ -32,12 +35,19 @@ def demo(
     terminal.announce_compiling()
     recipe = Recipe(method=method or DEFAULT_METHOD, seed=seed)
     paths = {name: out / f"{name}.laz" for name in ("scan", "truth", "labelled")} | {"picture": out / "labelled.png"}
+    tiles = out / "tiles"
+    west, east = tiles / "west.laz", tiles / "east.laz"
     with blaming(out):
-        out.mkdir(parents=True, exist_ok=True)
-    for path in paths.values():
+        tiles.mkdir(parents=True, exist_ok=True)
+    for path in (*paths.values(), west, east):
         files.check_writable(path, overwrite)
 
     cloud, truth = scene(seed)
+    raw = cloud.with_labels(np.zeros_like(truth))
+    is_west = cloud.xyz[:, 0] < np.median(cloud.xyz[:, 0])
+    formats.write(west, raw.select(is_west), overwrite=overwrite)
+    formats.write(east, raw.select(~is_west), overwrite=overwrite)
+
     cloud.class_names = NAMES
     spots = dabs(cloud.xyz, truth, _DABS_A_CLASS, seed)
     say(f"Made a synthetic street of {len(cloud):,} points, and labelled five spots of each class.")
@@ -54,8 +64,10 @@ def demo(
     pictures.draw(paths["picture"], [before, after], NAMES, overwrite)
     miou = scoring.score(paths["labelled"], paths["truth"], LABELS, LabelPolicy())["miou"]
     if as_json:
-        show_json({"synthetic": True, "miou": miou, **{name: str(path) for name, path in paths.items()}})
+        show_json(
+            {"synthetic": True, "miou": miou, "tiles": str(tiles)} | {name: str(path) for name, path in paths.items()}
+        )
     else:
         show(f"Mean IoU on this synthetic scene: {miou:.1f}%. Real scans are harder.")
-        show(f"Wrote {paths['labelled']} and {paths['picture']}. On a scan of your own:")
-        show("  fewpoint segment scan.laz --examples scan.laz -o labelled.laz")
+        show(f"Wrote {paths['labelled']} and {paths['picture']}. To paint the street's raw tiles yourself:")
+        show(f"  fewpoint label {shlex.quote(str(tiles))}")

@@ -22,7 +22,7 @@ def score(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare a result with the truth: IoU, precision and recall by class, and a row for each file."""
+    """Compare a result with the truth, by class and by file."""
     from fewpoint.labels.policy import LabelPolicy
     from fewpoint.pipeline import scoring
 
@@ -42,14 +42,22 @@ def score(
 
 
 def info(
-    file: Annotated[Path, Argument(metavar="FILE", help="A scan or a model.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A scan, a folder of scans, or a model.")],
     field: options.Field = "classification",
     as_json: options.Json = False,
 ) -> None:
-    """Say what a scan or a model holds."""
+    """Say what a scan, a folder of scans or a model holds."""
     from fewpoint.io import archive, formats
     from fewpoint.pipeline import summaries
 
+    if file.is_dir():
+        scans = [{"file": str(path), **summaries.summarise(path, field)} for path in formats.find_scans([file])]
+        if as_json:
+            show_json({"scans": scans})
+        else:
+            columns = "file", "points", "colour", "crs", "classes"
+            show_table([columns, *([_in_words(scan[column]) for column in columns] for scan in scans)])
+        return
     if formats.kind_of(file) == "scan":
         report = summaries.summarise(file, field)
     else:

@@ -10,7 +10,7 @@ from fewpoint.cli import options, terminal
 
 def label(
     scans: Annotated[
-        list[Path], Argument(metavar="SCAN...", help="Files, folders or patterns, which are never changed.")
+        list[Path], Argument(metavar="SCANS", help="Files, folders or patterns, which are never changed.")
     ],
     out: Annotated[
         Path | None,
@@ -18,7 +18,7 @@ def label(
     ] = None,
     model_file: Annotated[Path | None, Option("--model", metavar="FILE", help="Start from this model.")] = None,
     examples: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Start from what these teach, as in segment. Repeatable.")
+        list[Path] | None, Option(metavar="FILE", help="Start from a model learned from these files. Repeatable.")
     ] = None,
     field: options.ChosenField = None,
     unlabelled: options.Unlabelled = None,
@@ -27,11 +27,18 @@ def label(
     unit: options.Unit = None,
     ignore: options.Ignore = None,
     port: Annotated[
-        int, Option(min=0, max=65535, metavar="N", help="That of the last run by default.", show_default=False)
+        int,
+        Option(
+            min=0,
+            max=65535,
+            metavar="N",
+            help="The port to serve the page on; by default that of the last run.",
+            show_default=False,
+        ),
     ] = 0,
-    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+    no_browser: Annotated[bool, Option("--no-browser", help="Print the page's address, and do not open it.")] = False,
 ) -> None:
-    """Paint a few spots in the browser, and correct the labels of a scan or a whole survey."""
+    """Paint and correct a scan or a survey in the browser."""
     from fewpoint._utils import extras, parallel
 
     extras.require("label", "the labeller")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from fewpoint.cli import options, tables, terminal
+from fewpoint.cli.sections import Section
 from fewpoint.cli.terminal import say, show, show_json, show_table
 from fewpoint.errors import InputError
 
@@ -14,52 +15,103 @@ if TYPE_CHECKING:
 
 
 def segment(
-    scans: Annotated[list[Path], Argument(metavar="SCAN...", help="Files, folders or patterns.")],
-    out: Annotated[Path, Option("-o", "--out", metavar="OUT", help="A file or, for several scans, a folder.")],
+    scans: Annotated[list[Path], Argument(metavar="SCANS", help="The scans to label: files, folders or patterns.")],
+    out: Annotated[
+        Path, Option("-o", "--out", metavar="OUT", help="Where to write: a file or, for several scans, a folder.")
+    ],
     examples: Annotated[
         list[Path] | None,
         Option(
             metavar="FILE",
-            help="A scan in which some points have a class, a sheet, a GIS layer or a labeller's folder.",
+            help="What to learn from: a partly labelled scan or spreadsheet, a GIS layer, or the labeller's folder.",
         ),
     ] = None,
     cutouts: options.Cutouts = None,
-    model_file: Annotated[Path | None, Option("--model", metavar="FILE", help="A model, in place of examples.")] = None,
+    model_file: Annotated[
+        Path | None,
+        Option("--model", metavar="FILE", help="A model from fewpoint fit or the labeller, in place of examples."),
+    ] = None,
     method: options.Method = None,
     field: options.ChosenField = None,
     unlabelled: options.Unlabelled = None,
-    relabel: Annotated[bool, Option("--relabel", help="Also replace the classes that points already have.")] = False,
+    relabel: Annotated[
+        bool,
+        Option("--relabel", help="Also replace the classes that points already have.", rich_help_panel=Section.CHANGES),
+    ] = False,
     from_: Annotated[
-        list[str] | None, Option("--from", metavar="CODES", help="Only points that have these classes may change.")
+        list[str] | None,
+        Option(
+            "--from",
+            metavar="CODES",
+            help="Only points that have these classes may change.",
+            rich_help_panel=Section.CHANGES,
+        ),
     ] = None,
-    to: Annotated[list[str] | None, Option(metavar="CODES", help="Only these classes may be given.")] = None,
+    to: Annotated[
+        list[str] | None,
+        Option(metavar="CODES", help="Only these classes may be given.", rich_help_panel=Section.CHANGES),
+    ] = None,
     min_confidence: Annotated[
-        float, Option(metavar="P", help="A point under this, from 0 to 1, keeps what it had.", show_default=False)
+        float,
+        Option(
+            metavar="P",
+            help="Give a class only where its confidence, from 0 to 1, is at least P.",
+            rich_help_panel=Section.CHANGES,
+            show_default=False,
+        ),
     ] = 0,
     vegetation_heights: Annotated[
-        str | None, Option(metavar="A,B", help="Learn 3, 4 and 5 as one class, and part it at these heights.")
+        str | None,
+        Option(
+            metavar="A,B",
+            help="Split vegetation by height above the ground: class 3 under A, 4 under B, and 5 above.",
+            rich_help_panel=Section.OUTPUT,
+        ),
     ] = None,
-    height: Annotated[bool, Option("--height", help="Add the field HeightAboveGround.")] = False,
+    height: Annotated[
+        bool, Option("--height", help="Add the field HeightAboveGround.", rich_help_panel=Section.OUTPUT)
+    ] = False,
     codes: options.Codes = None,
     point_format: Annotated[
-        int | None, Option(metavar="N", help="Upgrade LAS to this point format, 6 to 10, for codes over 31.")
+        int | None,
+        Option(
+            metavar="N",
+            help="Upgrade LAS to this point format, 6 to 10, for codes over 31.",
+            rich_help_panel=Section.OUTPUT,
+        ),
     ] = None,
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write one page on the whole job.")] = None,
-    confidence: Annotated[bool, Option("--confidence", help="Add a field with each label's probability.")] = False,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Also write a page with maps of the result and places to check.")
+    ] = None,
+    confidence: Annotated[
+        bool, Option("--confidence", help="Add the field confidence, from 0 to 1.", rich_help_panel=Section.OUTPUT)
+    ] = False,
     preview: options.Preview = None,
     no_noise: options.NoNoise = False,
     up: options.Up = None,
     unit: options.Unit = None,
     example_unit: Annotated[
-        str | None, Option(metavar="NAME", help="The same for the examples; m, if --unit is given.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The unit of examples that state none; m, if only --unit is given.",
+            rich_help_panel=Section.SCANS,
+        ),
     ] = None,
     crs: options.Crs = None,
     use: options.Use = None,
     ignore: options.Ignore = None,
     context: Annotated[
-        str, Option(metavar="WHICH", help="Which scans lend each other context: auto, all or none.")
+        str,
+        Option(
+            metavar="WHICH",
+            help="Which files are treated as one area, with no seams: auto (those that touch), all or none.",
+            rich_help_panel=Section.LARGE_JOBS,
+        ),
     ] = "auto",
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.", rich_help_panel=Section.LARGE_JOBS)
+    ] = None,
     weights: options.Weights = None,
     device: options.Device = "cpu",
     settings: options.Settings = None,
@@ -121,7 +173,7 @@ def segment(
 
 def fit(
     examples: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Partly labelled scans; scans and layers; or a labeller's folder.")
+        list[Path], Argument(metavar="FILES", help="Partly labelled scans; scans and layers; or a labeller's folder.")
     ],
     out: Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The model file, as in survey.fewpoint.")],
     cutouts: options.Cutouts = None,
@@ -143,7 +195,7 @@ def fit(
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Learn once, for many scans."""
+    """Learn from examples and save the model, for segment --model."""
     from fewpoint._utils import parallel
     from fewpoint.io import files, formats
     from fewpoint.io.formats import layers

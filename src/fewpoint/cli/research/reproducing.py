@@ -7,13 +7,14 @@ from typer import Argument, Option
 
 from fewpoint.cli import options, terminal
 from fewpoint.cli.research.episode_options import DatasetName, Episodes
+from fewpoint.cli.sections import Section
 from fewpoint.cli.terminal import say, show, show_json, show_table
 from fewpoint.errors import InputError
 
 
 def reproduce(
     names: Annotated[
-        list[str] | None, Argument(metavar="[NAME]...", help="The experiments to run. With none, all are listed.")
+        list[str] | None, Argument(metavar="NAMES", help="The experiments to run. With none, all are listed.")
     ] = None,
     data: Annotated[
         Path | None, Option(metavar="DIR", help="A folder of blocks, as fewpoint prepare writes it.")
@@ -25,10 +26,24 @@ def reproduce(
     protocol: Annotated[str, Option(metavar="NAME", help="published, as in the papers; or fair.")] = "published",
     fold: Annotated[int | None, Option(min=0, metavar="F", help="Only this fold.")] = None,
     steps: Annotated[
-        int | None, Option(min=1, max=10**7, metavar="N", help="Of each training; the papers' by default.")
+        int | None,
+        Option(
+            min=1,
+            max=10**7,
+            metavar="N",
+            help="Steps of each training; by default as many as the papers take.",
+            rich_help_panel=Section.TRAINING,
+        ),
     ] = None,
     pretraining_steps: Annotated[
-        int | None, Option(min=1, max=10**7, metavar="N", help="Of DGCNN's; by default a quarter of any --steps.")
+        int | None,
+        Option(
+            min=1,
+            max=10**7,
+            metavar="N",
+            help="Steps of DGCNN's pre-training; by default 100 epochs, or a quarter of --steps.",
+            rich_help_panel=Section.TRAINING,
+        ),
     ] = None,
     episodes: Episodes = None,
     settings: options.Settings = None,

@@ -21,6 +21,7 @@ from fewpoint.cli.research.episode_options import (
     Ways,
     Wiring,
 )
+from fewpoint.cli.sections import Section
 from fewpoint.cli.terminal import say, show, show_json, show_table
 from fewpoint.errors import InputError
 
@@ -41,18 +42,31 @@ def benchmark(
     seed: options.Seed = 0,
     settings: options.Settings = None,
     weights: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="From fewpoint train. With --table, one a fold.")
+        list[Path] | None,
+        Option(metavar="FILE", help="From fewpoint train. With --table, one a fold.", rich_help_panel=Section.METHOD),
     ] = None,
     wiring: Wiring = None,
     device: options.Device = "cpu",
     table: Annotated[
-        bool, Option("--table", help="A paper's whole row: 2 and 3 ways, 1 and 5 shots, every fold.")
+        bool,
+        Option(
+            "--table",
+            help="A paper's whole row: 2 and 3 ways, 1 and 5 shots, every fold.",
+            rich_help_panel=Section.OUTPUT,
+        ),
     ] = False,
-    sweep: Annotated[str | None, Option(metavar="NAME=A,B,C", help="Score each value of a setting.")] = None,
-    out: Annotated[Path, Option("-o", "--out", metavar="NAME", help="A sweep writes NAME.csv and NAME.png.")] = Path(
-        "sweep"
-    ),
-    preview: Annotated[Path | None, Option(metavar="FILE.png", help="Also draw an episode.")] = None,
+    sweep: Annotated[
+        str | None, Option(metavar="NAME=A,B,C", help="Score each value of a setting.", rich_help_panel=Section.OUTPUT)
+    ] = None,
+    out: Annotated[
+        Path,
+        Option(
+            "-o", "--out", metavar="NAME", help="A sweep writes NAME.csv and NAME.png.", rich_help_panel=Section.OUTPUT
+        ),
+    ] = Path("sweep"),
+    preview: Annotated[
+        Path | None, Option(metavar="FILE.png", help="Also draw an episode.", rich_help_panel=Section.OUTPUT)
+    ] = None,
     no_cache: NoCache = False,
     cache_mb: CacheSize = 2000,
     overwrite: options.Overwrite = False,
@@ -115,7 +129,7 @@ def audit(
     cache_mb: CacheSize = 2000,
     as_json: options.Json = False,
 ) -> None:
-    """Find out how much of a method's score comes from the published protocol's leaks."""
+    """Measure how much of a score comes from the benchmark's leaks."""
     from fewpoint.benchmark import Dataset, Setup, audit
 
     blocks = Dataset(data, dataset)

@@ -7,6 +7,7 @@ from typer import Option
 
 from fewpoint.cli import options, terminal
 from fewpoint.cli.research.episode_options import Data, DatasetName, Shots, Ways, Wiring
+from fewpoint.cli.sections import Section
 from fewpoint.cli.terminal import show, show_json
 
 _METHODS = (
@@ -21,15 +22,27 @@ def train(
     out: Annotated[Path, Option("-o", "--out", metavar="WEIGHTS", help="The weights file to write.")],
     dataset: DatasetName = None,
     fold: Annotated[int, Option(min=0, metavar="F", help="The fold whose classes are kept out of training.")] = 0,
-    encoder: Annotated[Path | None, Option(metavar="FILE", help="For a baseline: the weights of dgcnn.")] = None,
+    encoder: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="For a baseline: the weights of dgcnn.", rich_help_panel=Section.TRAINING),
+    ] = None,
     steps: Annotated[
-        int | None, Option(min=1, max=10**7, metavar="N", help="As many as the papers take, by default.")
+        int | None,
+        Option(
+            min=1,
+            max=10**7,
+            metavar="N",
+            help="Training steps; by default as many as the papers take.",
+            rich_help_panel=Section.TRAINING,
+        ),
     ] = None,
     protocol: Annotated[str, Option(metavar="NAME", help="fair or published.")] = "fair",
     wiring: Wiring = None,
     ways: Ways = 2,
     shots: Shots = 1,
-    rate: Annotated[float, Option(metavar="R", help="The first learning rate.")] = 0.001,
+    rate: Annotated[
+        float, Option(metavar="R", help="The first learning rate.", rich_help_panel=Section.TRAINING)
+    ] = 0.001,
     seed: options.Seed = 0,
     settings: options.Settings = None,
     device: options.Device = "cpu",
