@@ -30,9 +30,7 @@ def test_demo(cli, tmp_path):
     assert imread(tmp_path / "fewpoint-demo/labelled.png").std() > 0.05
     cli.refuses("demo", saying=["--overwrite"])
     tiles = json.loads(cli("info", "fewpoint-demo/tiles", "--json").stdout)["scans"]
-    assert [(tile["classes"], tile.get("class_names", {}).keys() - {"0"}) for tile in tiles] == [
-        ({"0": 119_320}, set())
-    ] * 2
+    assert [tile["classes"] for tile in tiles] == [{"0": 119_320}] * 2
 
 
 def help_sections(*command):

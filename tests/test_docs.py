@@ -18,9 +18,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import Command
+from labeller_page import Labeller
+from painted import paint
 from PIL import Image
+from scipy.spatial import KDTree
 
 import fewpoint
+from fewpoint import demo
+from fewpoint.pipeline.painting import edits
+from fewpoint.pipeline.painting.project import Project
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted(page.name for page in ROOT.glob("docs/*.md") if re.search("```(sh|python)", page.read_text()))
@@ -55,14 +62,36 @@ def test_the_comparison_can_fail():
     assert not matches([], expected)
 
 
+@pytest.fixture(scope="module")
+def demo_folder(tmp_path_factory):
+    Command(folder := tmp_path_factory.mktemp("demo"))("demo")
+    return folder / "fewpoint-demo"
+
+
+def paint_the_demos_spots(cli, arguments, demo_folder):
+    """Start the labeller as the page says, and stand in for its reader."""
+    labeller = Labeller(cli.line(*arguments), cli.folder)
+    labeller.kill()
+    project, scan = Project(labeller.folder), fewpoint.read(demo_folder / "scan.laz")
+    tiles = [KDTree(fewpoint.read(path).xyz) for path in project.survey.paths]
+    for number, (code, name) in enumerate(demo.NAMES.items()):
+        project.add(edits.Add(name, number, name, code))
+        for place, tile in enumerate(tiles):
+            distances, points = tile.query(scan.xyz[scan.labels == code])
+            paint(project, number, np.unique(points[distances < 0.001]), scan=place)
+
+
 @pytest.mark.parametrize("page", PAGES)
-def test_examples(page, cli, blocks_folder, tmp_path):
+def test_examples(page, cli, blocks_folder, demo_folder, tmp_path):
     (tmp_path / "blocks").symlink_to(blocks_folder)
-    if "fewpoint-demo" in (text := (ROOT / "docs" / page).read_text()):
-        cli("demo")
+    shutil.copytree(demo_folder, tmp_path / "fewpoint-demo")
+    text = (ROOT / "docs" / page).read_text().replace("\\\n", "")
     blocks = [*re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL), ("the end", "")]
     for (language, code), (next_language, expected) in pairwise(blocks):
         if language in ("text", "shell"):  # the latter is another program's, and has its own test
+            continue
+        if code.startswith("fewpoint label"):
+            paint_the_demos_spots(cli, shlex.split(code)[1:], demo_folder)
             continue
         if language == "python":
             line = sys.executable, "-c", code
@@ -81,13 +110,12 @@ def test_docstrings(module, blocks_folder, tmp_path, monkeypatch):
     assert (failed, attempted > 0) == (0, True)
 
 
-def test_pdal_makes_a_terrain_model_of_a_result(cli, tmp_path):
+def test_pdal_makes_a_terrain_model_of_a_result(demo_folder, tmp_path):
     if not shutil.which("pdal"):
         pytest.skip("needs PDAL")
-    cli("demo")
-    (tmp_path / "fewpoint-demo").rename(tmp_path / "delivered")
+    shutil.copytree(demo_folder, tmp_path / "delivered")
     (tmp_path / "delivered/labelled.laz").rename(tmp_path / "delivered/west.laz")
-    (code,) = re.findall(r"```shell\n(.*?)```", (ROOT / "docs/delivering.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```shell\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
     subprocess.run(shlex.split(code.replace("\\\n", "")), cwd=tmp_path, check=True)
     truth = fewpoint.read(tmp_path / "delivered/truth.laz")
     ground, heights = truth.xyz[truth.labels == 2, 2], np.asarray(Image.open(tmp_path / "terrain.tif"))
@@ -95,8 +123,23 @@ def test_pdal_makes_a_terrain_model_of_a_result(cli, tmp_path):
     assert ground.min() - 0.3 < heights[heights > -9999].min() < heights.max() < ground.max() + 0.5
 
 
-def test_the_readmes_python(cli, tmp_path):
-    cli("demo")
+def test_the_readmes_python(cli, demo_folder, tmp_path):
+    (tmp_path / "fewpoint-demo").symlink_to(demo_folder)
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     subprocess.run([sys.executable, "-W", "error", "-c", code], cwd=tmp_path, check=True)
     assert json.loads(cli("score", "out.laz", "fewpoint-demo/truth.laz", "--json").stdout)["miou"] > 90
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors_of(target), f"{page.name} links to {name}#{anchor}"
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
