@@ -113,3 +113,22 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert laspy.read(tmp_path / "out.laz").points.array.tobytes() == rows.tobytes()
     assert (tmp_path / "out.laz").read_bytes() == (tmp_path / "in.laz").read_bytes()
+
+
+@pytest.mark.parametrize("point_format", [3, 7, 10])
+def test_each_field_can_be_read_alone(point_format, tmp_path):
+    rows = records(point_format, 300, extra=bytes(2), seed=1)
+    if point_format == 10:
+        rows[:, 15] &= 0xCF  # one scanner channel, without which its wave packets cannot be compressed
+    (tmp_path / "in.las").write_bytes(las_bytes(point_format, rows=rows, vlrs=[describing(descriptor(b"Age", "u2"))]))
+    whole = fewpoint.read(tmp_path / "in.las")
+    fewpoint.write(tmp_path / "in.laz", whole)
+    for name, values in whole.fields.items():
+        (part,) = formats.chunks(tmp_path / "in.laz", fields=[name.upper()])
+        assert list(part.fields) == list(whole.fields)
+        assert np.array_equal(part.xyz, whole.xyz)
+        assert np.array_equal(part[name], values, equal_nan=True), name
+        assert np.array_equal(part["withheld"], whole["withheld"])
+        assert np.array_equal(part.labels, whole.labels)
+        if point_format > 5 and name != "gps_time":  # its layer is not decompressed
+            assert part.source.points["gps_time"].tobytes() != whole["gps_time"].tobytes()

@@ -262,9 +262,9 @@ def test_a_laz_scan_comes_back_the_same_whether_or_not_its_records_were_kept(roa
     fewpoint.write(
         tmp_path / "a.laz", cloud.with_field("\u0432\u044b\u0441\u043e\u0442\u0430", np.arange(len(cloud)) / 7)
     )
-    monkeypatch.setattr(formats.chunks, "__defaults__", (40_000,))
+    monkeypatch.setattr(formats, "CHUNK_POINTS", 40_000)
     outputs, reads, chunks = [], [], formats.chunks
-    monkeypatch.setattr(formats, "chunks", lambda *arguments: reads.append(1) or chunks(*arguments))
+    monkeypatch.setattr(formats, "chunks", lambda *given, **named: reads.append(1) or chunks(*given, **named))
     for threads, free in [(2, 10**12), (8, 10**12), (2, 100 * len(cloud))]:
         monkeypatch.setattr(shutil, "disk_usage", lambda folder, free=free: SimpleNamespace(free=free))
         reads.clear()

@@ -20,7 +20,7 @@ _METRES_IN = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "us
 _AUTHORITY_CODE = re.compile(r"[A-Za-z]+:\d+(\+\d+)?")
 _LONGITUDE_LATITUDE_LIMITS = (360, 90)
 _FAR_AWAY = 1e9  # metres: where points go that cannot be projected
-_SAMPLE_POINTS = 1000
+SAMPLE_POINTS = 1000
 _MERCATOR_METHOD = re.compile(r"(Popular Visualisation Pseudo )?Mercator")
 _SCALE_STEP = 0.0025  # true scales are rounded to this share, so that neighbouring files mostly get the same one
 
@@ -109,7 +109,7 @@ def at_true_scale(crs_info: CrsInfo | None, xyz: np.ndarray, corner: np.ndarray 
         return crs_info
     import pyproj
 
-    placed = _placed(xyz[:_SAMPLE_POINTS])
+    placed = _placed(xyz[:SAMPLE_POINTS])
     if not len(placed):
         placed = _placed(xyz if corner is None else corner[None])
     if not len(placed):
@@ -127,7 +127,7 @@ def at_true_scale(crs_info: CrsInfo | None, xyz: np.ndarray, corner: np.ndarray 
 
 def meridian_of(xyz: np.ndarray) -> float:
     """The whole degree of longitude about which a scan in degrees is projected."""
-    sample = _placed(xyz[:: len(xyz) // _SAMPLE_POINTS + 1])
+    sample = _placed(xyz[:: len(xyz) // SAMPLE_POINTS + 1])
     longitudes = np.sort(sample[_can_be_degrees(sample), 0])
     # A middle value and not a median: the mean of 180 and -180 is on the other side of the earth.
     return float(np.rint(longitudes[len(longitudes) // 2])) if len(longitudes) else 0.0
@@ -196,7 +196,7 @@ def _can_be_degrees(xyz: np.ndarray) -> np.ndarray:
 
 def _are_degrees(xyz: np.ndarray) -> bool:
     """Some files name a geographic system and hold projected coordinates. A few strays do not make them such."""
-    sample = _placed(xyz[:: len(xyz) // _SAMPLE_POINTS + 1])
+    sample = _placed(xyz[:: len(xyz) // SAMPLE_POINTS + 1])
     return 2 * int(_can_be_degrees(sample).sum()) >= len(sample)
 
 

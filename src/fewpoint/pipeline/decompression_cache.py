@@ -11,11 +11,13 @@ from fewpoint.cloud import Cloud
 from fewpoint.io import files, formats
 from fewpoint.io.formats import las
 from fewpoint.labels.policy import is_las
+from fewpoint.pipeline.ranges import Range
+from fewpoint.pipeline.scratch import read_note, write_note
 
 _FEW_CORES = 4  # more of them decompress as fast as a disk reads
 _SCRATCH_BYTES_A_POINT = 50
 _SCRATCH_BYTES_A_BYTE = 8  # for the formats whose header has no count
-_COUNT_FILE = "records.txt"
+_COUNT_FILE = "kept-records"
 
 
 def room_for(path: Path, start: Cloud) -> int:
@@ -31,30 +33,34 @@ def can_keep(folder: Path, room: int) -> bool:
     return shutil.disk_usage(folder).free > 2 * room
 
 
-def read_and_keep(path: Path, folder: Path, may_keep: bool) -> Iterator[Cloud]:
-    """A scan's chunks. Their records are saved in `folder`, if that is worth while."""
-    may_keep = may_keep and parallel.thread_count() <= _FEW_CORES
-    kept = set()
-
-    def save(numbered: tuple[int, Cloud]) -> Cloud:
-        number, cloud = numbered
-        if may_keep and is_las(cloud) and cloud.source.envelope.header.are_points_compressed:
-            files.write_bytes(folder / f"{number}.records", cloud.source.points.view(np.uint8).data, overwrite=True)
-            kept.add(number)
-        return cloud
-
-    yield from parallel.imap(save, enumerate(formats.chunks(path)), ahead=1)
-    files.write_bytes(folder / _COUNT_FILE, b"%d" % len(kept), overwrite=True)
+def is_worth_keeping(path: Path) -> bool:
+    """Whether this machine reads a scan's records from scratch sooner than it decompresses them again."""
+    return parallel.thread_count() <= _FEW_CORES and formats.is_las(path) and las.is_compressed(path)
 
 
-def read_again(path: Path, folder: Path) -> Iterator[Cloud]:
-    """The same chunks."""
-    n_kept = int((folder / _COUNT_FILE).read_bytes())
-    if not n_kept:
-        yield from formats.chunks(path)
+def keep(folder: Path, number: int, chunk: Cloud) -> None:
+    """Save the records of a chunk that was read with all its fields."""
+    files.write_bytes(_records_file(folder, number), chunk.source.points.view(np.uint8).data, overwrite=True)
+
+
+def mark_complete(folder: Path, n_chunks: int) -> None:
+    """Say that all of a scan's chunks are kept. Otherwise none is used."""
+    write_note(folder / _COUNT_FILE, n_chunks)
+
+
+def read_again(path: Path, folder: Path, part: Range) -> Iterator[Cloud]:
+    """The chunks of a range, with all their fields."""
+    n_chunks = read_note(folder / _COUNT_FILE, int)
+    if n_chunks is None:
+        yield from part.read(path)
         return
-    records = (np.fromfile(folder / f"{number}.records", np.uint8) for number in range(n_kept))
-    with progress.task(f"Writing {path.name}", n_kept) as advance:
-        for cloud in las.of_records(path, records):
+    numbers = range(n_chunks)[part.first_chunk : part.stop_chunk]
+    records = (np.fromfile(_records_file(folder, number), np.uint8) for number in numbers)
+    with progress.task(f"Writing {path.name}", len(numbers)) as advance:
+        for cloud in las.of_records(path, records, part.first_point):
             yield cloud
             advance(1)
+
+
+def _records_file(folder: Path, number: int) -> Path:
+    return folder / f"{number}.records"

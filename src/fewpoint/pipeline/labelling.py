@@ -11,14 +11,15 @@ from fewpoint._utils import progress
 from fewpoint.errors import FewpointError, FileError, blaming, warn
 from fewpoint.io import files, formats
 from fewpoint.model.conditions import Conditions
-from fewpoint.pipeline import decompression_cache, groups, heights, jobs, store, workers, writing
+from fewpoint.pipeline import decompression_cache, groups, heights, jobs, spilling, store, workers, writing
 from fewpoint.pipeline.checking import Inspector
 from fewpoint.pipeline.corrections import Corrections
 from fewpoint.pipeline.jobs import Job, TileJob
 from fewpoint.pipeline.report.plan import Layout, Plan
 from fewpoint.pipeline.report.sketch import Frame
 from fewpoint.pipeline.rules import Options
-from fewpoint.pipeline.scratch import Receipt, ScanFile, Scratch, hash_of
+from fewpoint.pipeline.scratch import DONE, Receipt, ScanFile, Scratch, hash_of
+from fewpoint.pipeline.stages import Stages
 from fewpoint.pipeline.writing import WriteJob
 from fewpoint.spatial import tiles
 from fewpoint.spatial.lattice import Lattice
@@ -113,13 +114,12 @@ class Survey:
         self._lattice = job.model.lattice
         self._find_receipts(model_file)
         with workers.runner(scheduler, self.scratch.folder) as run:
-            stored = self._spill(run, job)
+            stages = Stages(run, self._fail, is_shared=scheduler is not None)
+            stored = self._spill(stages, job)
             plan = self._plan(job, stored, tile_points)
             _run_all(run, "Labelling", jobs.label_tile, [(job, each) for each in plan.tiles])
             _run_all(run, "Measuring heights", heights.measure_tile, [(self._lattice, each) for each in plan.heights])
-            reports = self._each(
-                run, "Writing", writing.write_scan, {n: (job, each) for n, each in plan.writes.items()}
-            )
+            reports = writing.write_scans(stages, job, plan.writes)
         self.scratch.is_unfinished = len(reports) < len(plan.writes) or (bool(self.failed) and self._is_resumed)
         reports |= {number: self._receipts[number].report for number in stored.keys() - plan.writes.keys()}
         self._written = {number: stored[number] for number in sorted(reports)}
@@ -154,17 +154,16 @@ class Survey:
                 self._receipts[number] = receipt
             files.check_writable(self.outputs[number], self.overwrite or number in self._receipts)
 
-    def _spill(self, run: workers.Runner, job: Job) -> dict[int, store.Stored]:
+    def _spill(self, stages: Stages, job: Job) -> dict[int, store.Stored]:
         folders = {
             number: self.scratch.folder / f"scan-{hash_of(job.model_file.name, scan, self.options)}"
             for number, scan in self._scans.items()
         }
-        self._is_resumed = any((folder / "done").exists() for folder in folders.values())
+        self._is_resumed = any(any(folder.glob(f"*{DONE}")) for folder in folders.values())
         if self._is_resumed:
             warn("resuming an unfinished run")
         keep = decompression_cache.can_keep(self.scratch.folder, self._room_needed)
-        spills = {number: (job, self._scans[number], folder, keep) for number, folder in folders.items()}
-        stored = self._each(run, "Reading", jobs.spill_scan, spills)
+        stored = spilling.spill_scans(stages, job, self._scans, folders, keep)
         for number, scan in stored.items():
             for note in scan.conditions.notes():
                 warn(f"{self.paths[number]} {note}")
@@ -228,22 +227,6 @@ class Survey:
             )
         names = {"scan": str(self.paths[number]), "output": str(self.outputs[number])}
         return names | report | {"suits": suits, "matched": conditions.matched, "not_used": conditions.dropped}
-
-    def _each(
-        self, run: workers.Runner, title: str, function: Callable[..., Any], work: dict[int, tuple[Any, ...]]
-    ) -> dict[int, Any]:
-        """Run a job for each of some scans, and return the results of those that did not fail."""
-        numbers = list(work)
-        results = {}
-        # A single scan reports its own progress, chunk by chunk.
-        with progress.task(title, len(work)) if len(work) > 1 else progress.nothing() as advance:
-            for position, result in run(function, list(work.values())):
-                if isinstance(result, FewpointError):
-                    self._fail(result)
-                else:
-                    results[numbers[position]] = result
-                advance(1)
-        return dict(sorted(results.items()))
 
     def _fail(self, error: FewpointError) -> None:
         if len(self.paths) == 1:

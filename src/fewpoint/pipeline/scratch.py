@@ -21,7 +21,9 @@ from fewpoint.pipeline.corrections import Corrections
 Stamp = tuple[int, int, int]
 Value = TypeVar("Value")
 
-_LAYOUT = 5  # raise this when the scratch files or the tiles change, so that no run resumes from older ones
+DONE = "done"  # the name, or the ending, of a note that a part of the work is finished
+
+_LAYOUT = 6  # raise this when the scratch files or the tiles change, so that no run resumes from older ones
 _SUFFIX = ".fewpoint-scratch"
 _LOCK, _OUTPUTS = "lock", "outputs.json"
 _BUSY = "another fewpoint is writing this output: wait for it, or stop it"
@@ -37,6 +39,10 @@ class ScanFile(msgspec.Struct, frozen=True):
     system: str | None  # equal for scans in one coordinate system
     is_example: bool
     corrections: Corrections | None = None
+
+    @property
+    def size(self) -> int:
+        return self.stamp[0]
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -141,12 +147,13 @@ class Scratch:
             self._refuse_rivals()
             self._remove_partial_outputs()
             yield
+            self._remove_partial_outputs()  # of workers that died
             keep = self.is_unfinished
         except FewpointError:
             keep = any(self.folder.glob("tiles-*/*.npy"))
             raise
         finally:
-            keep = keep and any(self.folder.glob("scan-*/done"))
+            keep = keep and any(self.folder.glob(f"scan-*/*{DONE}"))
             if keep:
                 warn(f"the finished work is kept in {self.folder}; repeat the command to go on from there")
             else:

@@ -81,7 +81,7 @@ class Part(NamedTuple):
     runs: np.ndarray
 
 
-class _SpilledChunk(NamedTuple):
+class SpilledChunk(NamedTuple):
     runs: np.ndarray
     footprint: Footprint
     overview: Overview
@@ -91,11 +91,18 @@ def spill(folder: Path, chunks: Iterable[Cloud], lattice: Lattice) -> tuple[Over
     """Write a scan's working clouds, which together hold at least one point."""
     with blaming(folder):
         folder.mkdir(parents=True, exist_ok=True)
+    numbered = ((number, cloud) for number, cloud in enumerate(chunks) if len(cloud))
+    return finish(
+        folder, parallel.imap(lambda each: spill_chunk(folder, *each, lattice), numbered, ahead=_CHUNKS_AHEAD)
+    )
+
+
+def finish(folder: Path, chunks: Iterable[SpilledChunk]) -> tuple[Overview, Footprint]:
+    """Make a store of all the chunks that `spill_chunk` wrote, given in their order."""
     runs, footprints = [], []
 
     def overviews() -> Iterator[Overview]:
-        numbered = ((number, cloud) for number, cloud in enumerate(chunks) if len(cloud))
-        for chunk in parallel.imap(lambda each: _spill_chunk(folder, *each, lattice), numbered, ahead=_CHUNKS_AHEAD):
+        for chunk in chunks:
             runs.append(chunk.runs)
             footprints.append(chunk.footprint)
             yield chunk.overview
@@ -194,7 +201,8 @@ def _chunk_file(folder: Path, number: int) -> Path:
     return folder / f"{number}.columns"
 
 
-def _spill_chunk(folder: Path, number: int, cloud: Cloud, lattice: Lattice) -> _SpilledChunk:
+def spill_chunk(folder: Path, number: int, cloud: Cloud, lattice: Lattice) -> SpilledChunk:
+    """Write one working cloud, which holds at least one point."""
     squares = lattice.squares(cloud.xyz)
     order = squares.order()
     ranks = np.empty(len(cloud), np.uint32)
@@ -210,7 +218,7 @@ def _spill_chunk(folder: Path, number: int, cloud: Cloud, lattice: Lattice) -> _
     footprint = Footprint([x.min(), y.min(), x.max(), y.max()], inner.ravel().tolist())
     bare = Cloud(cloud.xyz)
     bare.update({name: values for name, values in cloud.fields.items() if not name.startswith(OWN_PREFIX)})
-    return _SpilledChunk(runs, footprint, Overview.of(bare, lattice))
+    return SpilledChunk(runs, footprint, Overview.of(bare, lattice))
 
 
 def _box_around(boxes: Sequence[list[float]]) -> list[float]:

@@ -1,6 +1,7 @@
 """Where jobs run: here, or on a Dask cluster that shares this machine's storage."""
 
 import logging
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -61,7 +62,10 @@ def _run_on_cluster(client: Any, scheduler: str, function: Callable[..., Any], j
     import distributed
 
     try:
-        futures = {client.submit(_attempt, function, each, pure=False): number for number, each in enumerate(jobs)}
+        name = f"{function.__name__}-{uuid.uuid4().hex}"  # Dask's dashboard groups jobs by the start of their keys
+        futures = {
+            client.submit(_attempt, function, each, key=f"{name}-{number}"): number for number, each in enumerate(jobs)
+        }
         for future, result in distributed.as_completed(futures, with_results=True, loop=client.loop):
             if isinstance(result, distributed.CancelledError):  # which is handed over, not raised
                 raise result

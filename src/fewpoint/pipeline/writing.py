@@ -1,7 +1,12 @@
-"""The last kind of job: stream a scan out again, with the answers of its tiles put in."""
+"""The last jobs: stream a scan out again, with the answers of its tiles put in.
 
+One job writes each output. On a cluster it labels only the first chunk of a large LAS or LAZ file itself, and joins
+on the pieces that other jobs have encoded of the rest.
+"""
+
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,10 +19,13 @@ from fewpoint.io.formats import las
 from fewpoint.labels import policy
 from fewpoint.labels.legend import Legend
 from fewpoint.pipeline import decompression_cache, heights, store
+from fewpoint.pipeline.eligibility import Eligibility
 from fewpoint.pipeline.jobs import ANSWER, Job, coordinates_stated
 from fewpoint.pipeline.output import CONFIDENCE, HEIGHT, Destination, Result
+from fewpoint.pipeline.ranges import Range
 from fewpoint.pipeline.report.sketch import Frame, Sketch
-from fewpoint.pipeline.scratch import Receipt, ScanFile, read_receipt, stamp_of, write_note
+from fewpoint.pipeline.scratch import DONE, Receipt, ScanFile, hash_of, read_note, read_receipt, stamp_of, write_note
+from fewpoint.pipeline.stages import Stages
 from fewpoint.spatial.placeholders import has_position
 from fewpoint.spatial.positions import vertical_scale, working_positions
 
@@ -36,9 +44,47 @@ class WriteJob(NamedTuple):
     frame: Frame | None  # of its sketch for the report
 
 
-def write_scan(job: Job, write_job: WriteJob) -> dict[str, Any]:
-    """Returns the scan's report."""
-    writer = _ScanWriter(job, write_job)
+class WrittenRange(NamedTuple):
+    """A piece of an output, and what the report needs of it."""
+
+    piece: las.Piece
+    totals: dict[str, int]
+    given: dict[int, int]
+    result: dict[int, int]
+    sketch_file: Path | None
+
+
+def write_scans(stages: Stages, job: Job, write_jobs: Mapping[int, WriteJob]) -> dict[int, dict[str, Any]]:
+    """Returns the reports of the scans that did not fail."""
+    as_las = {number: each.scan for number, each in write_jobs.items() if formats.is_las(Path(each.scan.output))}
+    ranges = {number: [Range.whole()] for number in write_jobs if number not in as_las}
+    ranges |= stages.cut(as_las, first_chunk_alone=True)
+    by_range = {number: _by_range(write_jobs[number], ranges[number]) for number in sorted(ranges)}
+    later = {number: [(job, *each) for each in own[1:]] for number, own in by_range.items()}
+    written = stages.run_several("Encoding", write_range, later)
+    joins = {number: (job, *by_range[number][0], pieces) for number, pieces in written.items()}
+    return stages.run_each("Writing", write_scan, joins)
+
+
+def write_range(job: Job, write_job: WriteJob, part: Range) -> WrittenRange:
+    """Encode a piece of an output onto scratch disk."""
+    name = write_job.tiles / f"piece-{hash_of(write_job.scan, write_job.settings, write_job.frame, part)}"
+    note_file = name.with_suffix(f".{DONE}")
+    if (written := read_note(note_file, WrittenRange)) is not None:
+        return written
+    frame = write_job.frame and write_job.frame._replace(file=name.with_suffix(".sketch"))
+    writer = _ScanWriter(job, write_job._replace(frame=frame), part)
+    output = Path(write_job.scan.output)
+    with blaming(output):
+        piece = las.write_piece(name.with_suffix(".points"), writer.chunks(), output, part.first_point)
+    written = WrittenRange(piece, dict(writer.totals), dict(writer.given), dict(writer.result), frame and frame.file)
+    write_note(note_file, written)
+    return written
+
+
+def write_scan(job: Job, write_job: WriteJob, first: Range, later: Sequence[WrittenRange]) -> dict[str, Any]:
+    """Write an output from its first range and the pieces after it, if any. Returns the scan's report."""
+    writer = _ScanWriter(job, write_job, first)
 
     def leave_receipt(partial: Path) -> None:
         scan, settings, tiles = write_job.scan, write_job.settings, write_job.tiles.name
@@ -49,12 +95,26 @@ def write_scan(job: Job, write_job: WriteJob) -> dict[str, Any]:
     receipt = read_receipt(write_job.receipt_file, output)
     if receipt and (receipt.settings, receipt.tiles) == (write_job.settings, write_job.tiles.name):
         return receipt.report
-    formats.write_chunks(output, writer.chunks(), write_job.overwrite, before_naming=leave_receipt)
+    pieces = [each.piece for each in later]
+    formats.write_chunks(output, writer.chunks(later), write_job.overwrite, leave_receipt, pieces)
     return writer.report()
 
 
+def _by_range(write_job: WriteJob, ranges: Sequence[Range]) -> list[tuple[WriteJob, Range]]:
+    """Each range with a job that has only the places of its own runs, since jobs are sent over the network."""
+    runs = write_job.stored.runs()
+    return [(write_job._replace(places=write_job.places[_runs_of(each, runs)]), each) for each in ranges]
+
+
+def _runs_of(part: Range, runs: np.ndarray) -> slice:
+    """Runs are in the order of their chunks."""
+    chunks = runs[:, store.CHUNK]
+    stop = None if part.stop_chunk is None else bisect_left(chunks, part.stop_chunk)
+    return slice(bisect_left(chunks, part.first_chunk), stop)
+
+
 class _ScanWriter:
-    def __init__(self, job: Job, write_job: WriteJob) -> None:
+    def __init__(self, job: Job, write_job: WriteJob, part: Range) -> None:
         self.model = job.model
         self.classes = self.model.classes.tolist()
         self.options = job.options
@@ -62,19 +122,25 @@ class _ScanWriter:
         self.path = Path(write_job.scan.path)
         legend = Legend(job.options.names_to_write(self.model.class_names), self.classes)
         self.destination = Destination(self.path, Path(write_job.scan.output), job.options.field, legend)
-        self.runs = write_job.stored.runs()
+        self.part = part
+        runs = write_job.stored.runs()
+        self.runs = runs[_runs_of(part, runs)]
         self.sketch = write_job.frame and Sketch(write_job.frame)
         self.totals: Counter[str] = Counter()
         self.given: Counter[int] = Counter()
         self.result: Counter[int] = Counter()
 
-    def chunks(self) -> Iterator[Cloud]:
-        for number, cloud in enumerate(decompression_cache.read_again(self.path, self.job.stored.folder)):
+    def chunks(self, later: Sequence[WrittenRange] = ()) -> Iterator[Cloud]:
+        """Those of its range. After the last, the report and the sketch are complete, and cover `later` too."""
+        clouds = decompression_cache.read_again(self.path, self.job.stored.folder, self.part)
+        for number, cloud in enumerate(clouds, self.part.first_chunk):
             if stamp_of(self.path) != self.job.scan.stamp:
                 raise FileError(self.path, "the file changed while it was being labelled")
             with blaming(self.path):
                 labelled = self._labelled(cloud, number)
             yield labelled
+        for written in later:
+            self._take_up(written)
         if self.sketch:
             self.sketch.save()
 
@@ -90,16 +156,24 @@ class _ScanWriter:
             report["doubtful"] = self.totals["doubtful"] / report["points"]
         return report
 
+    def _take_up(self, written: WrittenRange) -> None:
+        self.totals.update(written.totals)
+        self.given.update(written.given)
+        self.result.update(written.result)
+        if self.sketch and written.sketch_file:
+            self.sketch.add_saved(written.sketch_file)
+
     def _labelled(self, cloud: Cloud, chunk: int) -> Cloud:
         options = self.options
-        usable = policy.is_usable(cloud)
+        usable, asked = Eligibility.load(self.job.stored.folder, chunk, len(cloud))
         cloud = cloud if options.point_format is None else las.upgraded(cloud, options.point_format)
+        if policy.is_las(cloud) and formats.is_las(self.destination.output):
+            las.seal(cloud)
         stored = policy.stored_labels(cloud, options.field, self.destination.legend)
         corrections = self.job.scan.corrections
-        settled = corrections.read(self.totals["points"], stored) if corrections else None
-        asked = usable & options.may_change(cloud, stored, self.classes, settled)
+        settled = corrections.read(self.part.first_point + self.totals["points"], stored) if corrections else None
         of_usable = self._from_tiles(chunk, ".npy", np.uint64)  # NumPy copies numbers far faster than records
-        answers = of_usable.compress(asked[usable]).view(ANSWER)
+        answers = (of_usable if asked.all() else of_usable.compress(asked[usable])).view(ANSWER)
         codes = self.model.classes.take(answers["best"])
         if options.needs_heights:
             above_ground = self._heights(cloud, usable, chunk)

@@ -6,40 +6,53 @@ lists what else its file held that a file with that extension would not.
 """
 
 import io
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from fewpoint._utils import extras, progress
 from fewpoint.cloud import LABELS, Cloud, spelling
 from fewpoint.errors import FileError, blaming, warn
 from fewpoint.io import files
 from fewpoint.io.coordinates import STATED
-from fewpoint.io.formats.kinds import MODEL_SUFFIX, READABLE, WRITABLE, is_text, why_no_scan
+from fewpoint.io.formats.kinds import MODEL_SUFFIX, READABLE, WRITABLE, is_las, is_text, why_no_scan
 
 CHUNK_POINTS = 1_000_000
 
 _UNITS_ONLY = "E57"  # names the CrsInfo of a scan that is known to be in metres, but has no CRS
 
 
-def chunks(path: Path, size: int | None = CHUNK_POINTS) -> Generator[Cloud]:
-    """A scan in order, in chunks of about `size` points. With None, or if its format is read whole, there is one."""
+def chunks(
+    path: Path, size: int | None = CHUNK_POINTS, *, span: slice = slice(0, None), fields: Collection[str] | None = None
+) -> Generator[Cloud]:
+    """A scan in order, in chunks of about `size` points. With None, or if its format is read whole, there is one.
+
+    Only LAS and LAZ take a `span` of points, as `las.chunks` does. `fields` names all that the caller will read
+    besides the positions: the others keep their names, but may be all zero, so such chunks are not to be written.
+    """
     files.check_readable(path)
     module = _reader(path)
     with blaming(path), progress.task(f"Going through {path.name}, points") as advance:
-        for cloud in module.chunks(path, size):
+        for cloud in module.chunks(path, size, span, fields) if is_las(path) else module.chunks(path, size):
             yield cloud
             advance(len(cloud))
 
 
 def write_chunks(
-    path: Path, clouds: Iterable[Cloud], overwrite: bool, before_naming: Callable[[Path], None] | None = None
+    path: Path,
+    clouds: Iterable[Cloud],
+    overwrite: bool,
+    before_naming: Callable[[Path], None] | None = None,
+    pieces: Sequence[Any] = (),
 ) -> None:
-    """Write the chunks of one scan, in order. The file appears whole or not at all."""
+    """Write the chunks of one scan, in order, and then any pieces of LAS. The file appears whole or not at all."""
     module = _writer(path)
+    write = partial(module.write, pieces=pieces) if pieces else module.write
     with files.writing(path, overwrite, before_naming) as stream:
-        module.write(stream, _prepared(path, clouds), path)
+        write(stream, _prepared(path, clouds), path)
 
 
 def rehearse(path: Path, cloud: Cloud) -> None:

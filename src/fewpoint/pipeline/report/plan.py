@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewpoint.pipeline.report.sketch import PIXEL
+from fewpoint.pipeline.report.sketch import PIXEL, merged
 from fewpoint.pipeline.store import Footprint
 
 _PIXELS = 900  # along the plan's longer side, at most
@@ -73,11 +73,7 @@ class Plan(NamedTuple):
             rows = n_rows - 1 - ((sketch["y"] + shift_y) // layout.pixel).astype(int).clip(0, n_rows - 1)
             before = pixels[rows, columns]
             is_worse = sketch["most_doubt"] >= before["most_doubt"]
-            merged = np.where(is_worse, sketch, before)
-            on_top = np.where((before["points"] == 0) | (sketch["top"] > before["top"]), sketch, before)
-            merged["top"], merged["code"] = on_top["top"], on_top["code"]
-            merged["points"], merged["doubt"] = (before[name] + sketch[name] for name in ("points", "doubt"))
-            pixels[rows, columns] = merged
+            pixels[rows, columns] = merged(before, sketch)
             scans[rows[is_worse], columns[is_worse]] = number
         return cls(pixels, scans, layout)
 

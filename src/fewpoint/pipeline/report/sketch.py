@@ -26,6 +26,15 @@ PIXEL = np.dtype(
 )
 
 
+def merged(before: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """Pixels that hold the points of two arrays of pixels, as if the later's had been added last."""
+    both = np.where(later["most_doubt"] >= before["most_doubt"], later, before)
+    on_top = np.where((before["points"] == 0) | (later["top"] > before["top"]), later, before)
+    both["top"], both["code"] = on_top["top"], on_top["code"]
+    both["points"], both["doubt"] = (before[name] + later[name] for name in ("points", "doubt"))
+    return both
+
+
 class Frame(NamedTuple):
     box: list[float]  # the low x and y, and the high
     pixel: float
@@ -41,6 +50,13 @@ class Sketch:
     def add(self, working: np.ndarray, xyz: np.ndarray, codes: np.ndarray, confidence: np.ndarray) -> None:
         """Some points: their working positions, and those in their file."""
         _add(working, xyz, codes, confidence, self._corner, self._frame.pixel, self._pixels)
+
+    def add_saved(self, file: Path) -> None:
+        """The sketch of the scan's next points, which was made in the same frame."""
+        later = np.load(file)
+        columns = (later["x"] // self._frame.pixel - self._corner[0]).astype(int)
+        rows = (later["y"] // self._frame.pixel - self._corner[1]).astype(int)
+        self._pixels[columns, rows] = merged(self._pixels[columns, rows], later)
 
     def save(self) -> None:
         """Only the pixels that hold points."""

@@ -1,7 +1,19 @@
 """LAS, LAZ and COPC. laspy describes the point formats and lazrs compresses; all else is carried over byte for byte."""
 
-from fewpoint.io.formats.las.reader import chunks, of_records
+from fewpoint.io.formats.las.pieces import Piece
+from fewpoint.io.formats.las.reader import chunk_starts, chunks, is_compressed, of_records, seal
 from fewpoint.io.formats.las.upgrade import upgraded
-from fewpoint.io.formats.las.writer import rehearse, write
+from fewpoint.io.formats.las.writer import rehearse, write, write_piece
 
-__all__ = ["chunks", "of_records", "rehearse", "upgraded", "write"]
+__all__ = [
+    "Piece",
+    "chunk_starts",
+    "chunks",
+    "is_compressed",
+    "of_records",
+    "rehearse",
+    "seal",
+    "upgraded",
+    "write",
+    "write_piece",
+]

@@ -1,37 +1,48 @@
 """Writing points as the chunks of a LAZ file."""
 
+import bisect
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import laspy
-import lazrs
 import numpy as np
 
 from fewpoint.errors import InputError
-from fewpoint.io.formats.las import codec
-from fewpoint.io.formats.las.compressed import Chunk
+from fewpoint.io.formats.las import codec, copc
+from fewpoint.io.formats.las.codec import TableEntry
 from fewpoint.io.formats.las.dimensions import bit_fields
 
 _LAYERED_WAVE_FORMATS = (9, 10)
+_COPIED_BYTES = 1 << 22  # at a time
+
+
+def counts_from(start: int, index: copc.Index | None) -> tuple[int, Iterator[int]]:
+    """The points from a file's point `start` to the first that begins a chunk; and those of each chunk from there."""
+    if index is None:
+        return -start % codec.CHUNK_POINTS, itertools.repeat(codec.CHUNK_POINTS)
+    counts = [chunk.points for chunk in index.chunks]
+    boundaries = [0, *itertools.accumulate(counts)]
+    first = bisect.bisect_left(boundaries, start)
+    return boundaries[first] - start, iter(counts[first:])
+
+
+def copy_bytes(source: BinaryIO, target: BinaryIO, size: int) -> None:
+    for done in range(0, size, _COPIED_BYTES):
+        target.write(source.read(min(_COPIED_BYTES, size - done)))
 
 
 class ChunkWriter:
-    """Cuts batches of any length into chunks. `counts` gives each chunk's points, if they are not to be equal."""
+    """Cuts batches of any length into chunks, and writes them end to end. `counts` gives each chunk's points."""
 
-    def __init__(
-        self, stream: BinaryIO, point_format: laspy.PointFormat, record: bytes, counts: Iterable[int] | None
-    ) -> None:
-        self.chunks: list[Chunk] = []
+    def __init__(self, stream: BinaryIO, point_format: laspy.PointFormat, counts: Iterator[int]) -> None:
+        self.table: list[TableEntry] = []
         self._stream = stream
         self._point_format = point_format
-        self._record = record
-        self._counts = itertools.repeat(lazrs.LazVlr(record).chunk_size()) if counts is None else iter(counts)
+        self._counts = counts
         self._pending: list[np.ndarray] = []  # the parts of the chunk that is being filled
         self._room = 0  # the points that it still takes
         self._channels = ChannelCheck(point_format)
-        self._pointer_at = stream.tell()
-        stream.write(codec.TABLE_POINTER.pack(0))
 
     def write(self, points: np.ndarray) -> None:
         self._channels.add(points)
@@ -43,34 +54,33 @@ class ChunkWriter:
             self._pending.append(part)
             self._room -= len(part)
             if not self._room:
-                full.append(self._take_pending())
+                full.append(self.take_pending())
         if full:
             self._write_chunks(full)
 
-    def finish(self) -> None:
-        if self._pending:
-            self._write_chunks([self._take_pending()])
-        self._write_table()
+    def copy(self, source: BinaryIO, table: list[TableEntry]) -> None:
+        """Take the next chunks from a stream that holds them compressed already."""
+        for count, _ in table:
+            expected = next(self._counts)
+            assert count == expected and not self._pending
+        copy_bytes(source, self._stream, sum(size for _, size in table))
+        self.table += table
 
-    def _take_pending(self) -> np.ndarray:
-        parts = self._pending
+    def finish(self) -> None:
+        """Write the last chunk, though it is not full."""
+        if self._pending:
+            self._write_chunks([self.take_pending()])
+
+    def take_pending(self) -> np.ndarray:
+        """The records that wait for their chunk to fill."""
+        parts = self._pending or [np.empty(0, np.uint8)]
         self._pending = []
         return parts[0] if len(parts) == 1 else np.concatenate([part.view(np.uint8) for part in parts])
 
     def _write_chunks(self, chunks: list[np.ndarray]) -> None:
         packed, table = codec.compress(chunks, self._point_format)
-        position = self._stream.tell()
-        for count, size in table:
-            self.chunks.append(Chunk(position, count, size))
-            position += size
         self._stream.write(packed)
-
-    def _write_table(self) -> None:
-        table_start = self._stream.tell()
-        self._stream.seek(self._pointer_at)
-        self._stream.write(codec.TABLE_POINTER.pack(table_start))
-        self._stream.seek(table_start)
-        self._stream.write(codec.pack_table([(chunk.points, chunk.size) for chunk in self.chunks], self._record))
+        self.table += table
 
 
 class ChannelCheck:

@@ -23,6 +23,10 @@ UNCHUNKED = 1  # the first LASzip wrote one stream and no table
 CHUNKED = 2
 LAYERED = 3  # for point formats 6 and up; its chunks state their own sizes
 
+ALL_LAYERS: int = lazrs.SELECTIVE_DECOMPRESS_ALL
+FIRST_LAYER: int = lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL
+CHUNK_POINTS: int = lazrs.LazVlr.new_for_compression(0, 0, False).chunk_size()  # as written, in any point format
+
 _ITEMS_START = 34  # in the LASzip record
 _ITEM = struct.Struct("<HHH")  # type, size, version
 _LEGACY_WAVE_PACKET = 9  # the item type
@@ -72,18 +76,19 @@ def compress(chunks: Sequence[np.ndarray], point_format: laspy.PointFormat) -> t
     return stream.getbuffer()[TABLE_POINTER.size :][:size], table
 
 
-def decompress(packed: bytes, table: list[TableEntry], record: bytes, dtype: np.dtype) -> np.ndarray:
-    """The points of chunks that lie end to end."""
+def decompress(packed: bytes, table: list[TableEntry], record: bytes, dtype: np.dtype, layers: int) -> np.ndarray:
+    """The points of chunks that lie end to end. In layered chunks, the fields of other `layers` mean nothing."""
     points = np.empty(sum(count for count, _ in table), dtype)
     with lazrs_errors():
         if _can_use_threads():
-            lazrs.decompress_points_with_chunk_table(packed, record, points.view(np.uint8), table)
+            selection = lazrs.DecompressionSelection(layers)
+            lazrs.decompress_points_with_chunk_table(packed, record, points.view(np.uint8), table, selection)
             return points
         stream = io.BytesIO(packed)
         first_point = 0
         first_byte = 0
         for count, length in table:
-            decompressor = serial_decompressor(stream, first_byte, length, [(count, length)], record)
+            decompressor = serial_decompressor(stream, first_byte, length, [(count, length)], record, layers)
             decompressor.decompress_many(points[first_point : first_point + count].view(np.uint8))
             first_point += count
             first_byte += length
@@ -91,14 +96,14 @@ def decompress(packed: bytes, table: list[TableEntry], record: bytes, dtype: np.
 
 
 def serial_decompressor(
-    stream: BinaryIO, start: int, size: int, table: list[TableEntry], record: bytes
+    stream: BinaryIO, start: int, size: int, table: list[TableEntry], record: bytes, layers: int = ALL_LAYERS
 ) -> lazrs.LasZipDecompressor:
     """Reads the chunks in these bytes in order, on this thread. If they all have one size, the table may be empty."""
     window = _Window(stream, start, size)
     if record[0] != UNCHUNKED:
         window.before = TABLE_POINTER.pack(TABLE_POINTER.size + size)
         window.after = pack_table(table, record)
-    decompressor = lazrs.LasZipDecompressor(window, record)
+    decompressor = lazrs.LasZipDecompressor(window, record, lazrs.DecompressionSelection(layers))
     window.after = b""  # the table has been read, and must not pass for points that are missing
     return decompressor
 

@@ -42,21 +42,21 @@ class CompressedPoints:
     point_format: laspy.PointFormat
     table_is_lost: bool = False  # if so, `chunks` has one entry that spans all the chunks
 
-    def read(self, stream: BinaryIO, batch_size: int) -> Iterator[np.ndarray]:
+    def batch_starts(self, batch_size: int) -> list[int]:
+        """The points from which reading can start. Each is the first of a batch."""
+        return list(self._batches(batch_size))
+
+    def read(self, stream: BinaryIO, batch_size: int, span: range, layers: int) -> Iterator[np.ndarray]:
+        """The batches that start within `span`."""
         if self.table_is_lost:
             yield from self._read_without_table(stream, batch_size)
             return
-        batch: list[Chunk] = []
-        count = 0
-        for chunk in self.chunks:
-            batch.append(chunk)
-            count += chunk.points
-            if chunk is self.chunks[-1]:
+        for start, batch in self._batches(batch_size).items():
+            if start not in span:
+                continue
+            if batch[-1] is self.chunks[-1]:
                 self._check_last_is_used_up(stream)
-            if count >= batch_size or chunk is self.chunks[-1]:
-                yield self._decompress(stream, batch)
-                batch = []
-                count = 0
+            yield self._decompress(stream, batch, layers)
 
     def check_count(self, stream: BinaryIO) -> None:
         """Checks now what only decompressing can show: that the header's count is right."""
@@ -67,14 +67,25 @@ class CompressedPoints:
             self._decompress(stream, self.chunks[-1:])
             self._check_last_is_used_up(stream)
 
-    def _decompress(self, stream: BinaryIO, chunks: Sequence[Chunk]) -> np.ndarray:
+    def _batches(self, batch_size: int) -> dict[int, list[Chunk]]:
+        """The fewest chunks that hold `batch_size` points, again and again; by the number of their first point."""
+        batches: dict[int, list[Chunk]] = {}
+        start = end = 0
+        for chunk in self.chunks:
+            if end - start >= batch_size:
+                start = end
+            batches.setdefault(start, []).append(chunk)
+            end += chunk.points
+        return batches
+
+    def _decompress(self, stream: BinaryIO, chunks: Sequence[Chunk], layers: int = codec.ALL_LAYERS) -> np.ndarray:
         if self.record[0] == codec.LAYERED:
             for chunk in chunks:
                 stated = _layered_chunk_at(stream, chunk.start, self.point_format)
                 if stated is None or stated.points != chunk.points or stated.size > chunk.size:
                     raise InputError("the file is damaged: a chunk of compressed points does not match the header")
         table = [(chunk.points, chunk.size) for chunk in chunks]
-        return codec.decompress(_bytes_of(stream, chunks), table, self.record, self.point_format.dtype())
+        return codec.decompress(_bytes_of(stream, chunks), table, self.record, self.point_format.dtype(), layers)
 
     def _check_last_is_used_up(self, stream: BinaryIO) -> None:
         """If the last chunk's points decode without its end, it has more than the header claims."""

@@ -17,12 +17,14 @@ import laspy
 import numpy as np
 
 from fewpoint.errors import InputError
-from fewpoint.io.formats.las import compressed, extra_bytes, stored, vlrs
+from fewpoint.io.formats.las import codec, compressed, extra_bytes, stored, vlrs
 from fewpoint.io.formats.las import header as fields
 from fewpoint.io.formats.las.compressed import CompressedPoints
 from fewpoint.io.formats.las.extra_bytes import Attribute
 from fewpoint.io.formats.las.stored import StoredPoints
 from fewpoint.io.formats.las.vlrs import EXTRA_BYTES, LASZIP, Key, Vlr
+
+ALL_POINTS = slice(0, None)
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,13 @@ class LasFile:
     points: StoredPoints | CompressedPoints
     notes: list[str]  # on its blemishes
 
-    def records(self, batch_size: int) -> Iterator[np.ndarray]:
-        """The point records in order, about `batch_size` at a time."""
+    def records(
+        self, batch_size: int, span: slice = ALL_POINTS, layers: int = codec.ALL_LAYERS
+    ) -> Iterator[np.ndarray]:
+        """The point records in order, about `batch_size` at a time. A span starts and stops where batches do."""
+        numbers = range(self.envelope.header.point_count)[span]
         with self.path.open("rb") as stream:
-            for points in self.points.read(stream, batch_size):
+            for points in self.points.read(stream, batch_size, numbers, layers):
                 yield points.view(self.envelope.header.point_format.dtype())
 
 
@@ -76,6 +81,7 @@ class LasSource:
     points: np.ndarray  # the records as they were read
     first_index: int | None  # of these points in the file, if they are an unbroken run of it
     upgraded: Envelope | None = None  # in place of the file's, if the records were put in another point format
+    is_sealed: bool = False  # whether the cloud was made read-only, so that what still is has not changed
 
     @property
     def envelope(self) -> Envelope:
@@ -92,7 +98,7 @@ class LasSource:
         if isinstance(points, slice) and self.first_index is not None:
             start, _, step = points.indices(len(self.points))
             first_index = self.first_index + start if step == 1 else None
-        return LasSource(self.file, self.points[points], first_index, self.upgraded)
+        return replace(self, points=self.points[points], first_index=first_index)
 
 
 def open_las(path: Path) -> LasFile:
@@ -207,7 +213,7 @@ def _locate_points(
 def _laszip_record(stream: BinaryIO, envelope: Envelope, start: int, limit: int, notes: list[str]) -> bytes | None:
     """The data of the LASzip record, if the points are compressed."""
     record = envelope.data(LASZIP)
-    if fields.POINT_FORMAT.get(envelope.head) & ~fields.FORMAT_BITS:
+    if fields.says_compressed(envelope.head):
         if not record:
             raise InputError("the header is damaged: the record that says how its points are compressed is missing")
         return record

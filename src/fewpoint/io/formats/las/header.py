@@ -71,6 +71,10 @@ def minor_version(head: bytes | bytearray) -> int:
     return int(VERSION.get(head)[1])
 
 
+def says_compressed(head: bytes | bytearray) -> bool:
+    return bool(POINT_FORMAT.get(head) & ~FORMAT_BITS)
+
+
 def standard_format(head: bytes | bytearray) -> laspy.PointFormat:
     """The point format without its extra bytes."""
     number = POINT_FORMAT.get(head) & FORMAT_BITS

@@ -4,16 +4,18 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fewpoint.io.formats.las import codec, copc, vlrs
+from fewpoint.io.formats.las import chunking, codec, copc, vlrs
 from fewpoint.io.formats.las import header as fields
 from fewpoint.io.formats.las.chunking import ChunkWriter
+from fewpoint.io.formats.las.compressed import Chunk
 from fewpoint.io.formats.las.envelope import Envelope
+from fewpoint.io.formats.las.pieces import Piece
 from fewpoint.io.formats.las.tally import Tally
 from fewpoint.io.formats.las.vlrs import LASZIP, Vlr
 
 
 class Output:
-    """`write` each batch of point records, then `finish`. With an index, the file is COPC."""
+    """`write` each batch of point records and `append` each piece, then `finish`. With an index, the file is COPC."""
 
     def __init__(self, stream: BinaryIO, envelope: Envelope, compress: bool, index: copc.Index | None = None) -> None:
         self._stream = stream
@@ -24,13 +26,14 @@ class Output:
         self._chunk_writer: ChunkWriter | None = None
 
         point_format = envelope.header.point_format
-        laszip_record = codec.laszip_record(point_format, variable_chunks=index is not None)
-        self._write_vlrs(laszip_record if compress else None)
+        self._laszip_record = codec.laszip_record(point_format, variable_chunks=index is not None)
+        self._write_vlrs(self._laszip_record if compress else None)
         fields.POINT_FORMAT.set(self._head, point_format.id | (fields.COMPRESSED if compress else 0))
         fields.POINT_SIZE.set(self._head, point_format.size)
         if compress:
-            counts = None if index is None else [chunk.points for chunk in index.chunks]
-            self._chunk_writer = ChunkWriter(stream, point_format, laszip_record, counts)
+            stream.write(codec.TABLE_POINTER.pack(0))
+            _, counts = chunking.counts_from(0, index)
+            self._chunk_writer = ChunkWriter(stream, point_format, counts)
 
     @property
     def count(self) -> int:
@@ -43,25 +46,52 @@ class Output:
         else:
             self._chunk_writer.write(points)
 
+    def append(self, piece: Piece) -> None:
+        """Take the next points from a piece's file. Only those around its compressed chunks need any work."""
+        n_leading, table, totals = piece.encoded
+        dtype = self._envelope.header.point_format.dtype()
+        self._tally.add_totals(totals)
+        with piece.file.open("rb") as source:
+            if self._chunk_writer is None:
+                chunking.copy_bytes(source, self._stream, n_leading * dtype.itemsize)
+                return
+            self._chunk_writer.write(np.frombuffer(source.read(n_leading * dtype.itemsize), dtype))
+            self._chunk_writer.copy(source, table)
+            self._chunk_writer.write(np.frombuffer(source.read(), dtype))
+
     def finish(self, recount: bool) -> None:
         """With `recount`, the header gets the counts and bounds of the points that were written."""
-        if self._chunk_writer is not None:
-            self._chunk_writer.finish()
+        chunks = [] if self._chunk_writer is None else self._finish_chunks(self._chunk_writer)
         if recount:
             self._tally.stamp(self._head)
         gap_start = self._stream.tell()
         self._stream.write(self._envelope.gap)
         evlr_starts = [self._write_evlr(evlr) for evlr in self._envelope.evlrs]
         self._point_to_waveforms(gap_start, evlr_starts)
-        if self._index is not None and self._chunk_writer is not None:
+        if self._index is not None:
             hierarchy_start = self._stream.tell() + vlrs.EVLR_HEADER_SIZE
-            info, hierarchy = self._index.relocated(self._chunk_writer.chunks, hierarchy_start)
+            info, hierarchy = self._index.relocated(chunks, hierarchy_start)
             evlr_starts.append(self._write_evlr(hierarchy))
             self._head += info.pack(extended=False)  # it follows the header, and is written again with it
         self._stream.write(self._envelope.tail)
         self._point_to_evlrs(evlr_starts)
         self._stream.seek(0)
         self._stream.write(self._head)
+
+    def _finish_chunks(self, chunk_writer: ChunkWriter) -> list[Chunk]:
+        """Write the last chunk and the table, and return where each chunk lies."""
+        chunk_writer.finish()
+        table_start = self._stream.tell()
+        self._stream.seek(fields.POINTS_START.get(self._head))
+        self._stream.write(codec.TABLE_POINTER.pack(table_start))
+        position = self._stream.tell()
+        self._stream.seek(table_start)
+        self._stream.write(codec.pack_table(chunk_writer.table, self._laszip_record))
+        chunks = []
+        for count, size in chunk_writer.table:
+            chunks.append(Chunk(position, count, size))
+            position += size
+        return chunks
 
     def _write_vlrs(self, laszip_record: bytes | None) -> None:
         records = list(self._envelope.vlrs)

@@ -41,17 +41,19 @@ class Packer:
         if cloud.source is not None:
             before = np.ascontiguousarray(cloud.source.points)
             _as_bytes(points)[:, : before.itemsize] = _as_bytes(before)
-        lost = ~cloud.finite()
-        self._pack_positions(cloud, lost, points)
+        lost = None
+        if not _is_sealed(cloud.xyz, cloud):
+            lost = ~cloud.finite()
+            self._pack_positions(cloud, lost, points)
         for column, name in self._columns.items():
             values = cloud.fields.get(name)
-            if values is None or (cloud.source is not None and _is_view(values, cloud.source.points, column)):
+            if values is None or _is_as_read(cloud, name, column):
                 continue
             if column in self._attributes:
                 self._pack_attribute(self._attributes[column], values, points)
             else:
                 self._pack_standard(column, values, points)
-        if not lost.any():
+        if lost is None or not lost.any():
             return False
         withheld = dimensions.bit_fields(self._format_id)["withheld"]
         withheld.set(points, withheld.get(points[withheld.byte]) | lost)
@@ -133,6 +135,20 @@ def _same(decoded: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def _as_bytes(points: np.ndarray) -> np.ndarray:
     return points.view(np.uint8).reshape(len(points), points.itemsize)
+
+
+def _is_as_read(cloud: Cloud, name: str, column: str) -> bool:
+    """Whether a field is known, without a look at its values, to be what its column holds in the source's records."""
+    if cloud.source is None:
+        return False
+    values = cloud.fields[name]
+    is_own = name == column and name not in cloud.assigned
+    return (is_own and _is_sealed(values, cloud)) or _is_view(values, cloud.source.points, column)
+
+
+def _is_sealed(values: np.ndarray, cloud: Cloud) -> bool:
+    """Whether one of a cloud's arrays has been read-only since it was unpacked from the records."""
+    return cloud.source is not None and cloud.source.is_sealed and not values.flags.writeable
 
 
 def _is_view(values: np.ndarray, points: np.ndarray, name: str) -> bool:

@@ -20,9 +20,14 @@ class StoredPoints:
     count: int
     dtype: np.dtype
 
-    def read(self, stream: BinaryIO, batch_size: int) -> Iterator[np.ndarray]:
-        stream.seek(self.start)
-        for first in range(0, self.count, batch_size):
+    def batch_starts(self, batch_size: int) -> list[int]:
+        """The points from which reading can start. Each is the first of a batch."""
+        return list(range(0, self.count, batch_size))
+
+    def read(self, stream: BinaryIO, batch_size: int, span: range, layers: int) -> Iterator[np.ndarray]:
+        """The batches that start within `span`. Plain records have no layers to skip."""
+        stream.seek(self.start + span.start * self.dtype.itemsize)
+        for first in span[::batch_size]:
             yield np.fromfile(stream, self.dtype, min(batch_size, self.count - first))
 
 

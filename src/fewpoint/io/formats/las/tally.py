@@ -1,5 +1,7 @@
 """The header's counts and bounds, for when the points are not those that it described."""
 
+from typing import NamedTuple
+
 import laspy
 import numpy as np
 
@@ -11,12 +13,32 @@ _RETURN_NUMBERS = 16  # with 0, which is not counted
 _LEGACY_RETURNS = 5
 
 
+class Totals(NamedTuple):
+    """A tally as plain data."""
+
+    by_return: list[int]
+    extremes: list[list[int]]  # stored x, y and z, among which are the least and the greatest of each
+
+    @property
+    def n_points(self) -> int:
+        return sum(self.by_return)
+
+
 class Tally:
     def __init__(self, header: laspy.LasHeader) -> None:
         self.count = 0
         self._header = header
         self._by_return = np.zeros(_RETURN_NUMBERS, np.int64)
         self._extremes: list[np.ndarray] = []
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(self._by_return.tolist(), [each.tolist() for each in self._extremes])
+
+    def add_totals(self, totals: Totals) -> None:
+        self.count += totals.n_points
+        self._by_return += totals.by_return
+        self._extremes += map(np.array, totals.extremes)
 
     def add(self, points: np.ndarray) -> None:
         return_number = dimensions.bit_fields(self._header.point_format.id)["return_number"]
