@@ -28,7 +28,7 @@ class Cutout:
 
     @classmethod
     def read(cls, path: Path, code: int) -> "Cutout":
-        xyz = np.concatenate([cloud.xyz[cloud.finite()] for cloud in formats.chunks(path)])
+        xyz = np.concatenate([cloud.xyz[cloud.finite()] for cloud in formats.chunks(path, fields=())])
         if not len(xyz):
             raise FileError(path, "the cut-out holds no points")
         return cls(path, xyz, code)

@@ -16,7 +16,7 @@ from fewpoint.labels.policy import Tally
 from fewpoint.model.fitting import MAX_CLASSES
 from fewpoint.pipeline.jobs import coordinates_stated, meridian_for
 from fewpoint.pipeline.store import LABEL
-from fewpoint.spatial.attributes import only
+from fewpoint.spatial.attributes import fields_of, only
 
 THINNING = 256
 
@@ -75,7 +75,7 @@ class ExampleReader:
     def chunks(self, file: ExampleFile) -> Iterator[Cloud]:
         """In the file's own coordinates. None is empty."""
         file.n_left_alone = 0
-        for cloud in formats.chunks(file.path):
+        for cloud in formats.chunks(file.path, fields=[*fields_of(*self.attributes), self.field or LABELS]):
             with blaming(file.path):
                 usable = policy.is_usable(cloud)
                 bare = only(cloud, self.attributes)

@@ -65,7 +65,7 @@ def _count_file(
     pairs = Pairs()
     n_points = 0
     is_las = formats.is_las(truth) and spelling(field or LABELS) == LABELS
-    for got, expected in _side_by_side(result, truth):
+    for got, expected in _side_by_side(result, truth, field or LABELS):
         true_codes, given_codes = _codes(truth, expected, field, legend), _codes(result, got, field, legend)
         scored = expected.finite() & ~policy.is_protected(expected)
         scored &= policy.has_class(true_codes, label_policy.blank_in_truth())
@@ -150,10 +150,10 @@ def _paired_files(result: Path, truth: Path) -> list[tuple[Path, Path]]:
     return pairs
 
 
-def _side_by_side(result: Path, truth: Path) -> Iterator[tuple[Cloud, Cloud]]:
+def _side_by_side(result: Path, truth: Path, field: str) -> Iterator[tuple[Cloud, Cloud]]:
     """Equal pieces of two files, which must hold the same points in the same order."""
-    results = filter(len, formats.chunks(result))
-    truths = filter(len, formats.chunks(truth))
+    results = filter(len, formats.chunks(result, fields=[field]))
+    truths = filter(len, formats.chunks(truth, fields=[field]))
     got, expected = next(results, None), next(truths, None)
     while got is not None and expected is not None:
         size = min(len(got), len(expected))

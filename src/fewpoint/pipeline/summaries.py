@@ -21,7 +21,7 @@ def summarise(path: Path, field: str) -> dict[str, Any]:
     corners: list[list[float]] = []
     classes: Counter[int] = Counter()
     legend = Legend()
-    for cloud in formats.chunks(path):
+    for cloud in formats.chunks(path, fields=[field]):
         n_points += len(cloud)
         n_finite += int(cloud.finite().sum())
         if (bounds := cloud.bounds()) is not None:
@@ -53,7 +53,7 @@ def thinned(paths: Sequence[Path], field: str, share: float, legend: Legend) -> 
     rng = np.random.default_rng(0)
     positions, labels = [], []
     for path in paths:
-        for cloud in formats.chunks(path):
+        for cloud in formats.chunks(path, fields=[field]):
             kept = policy.is_usable(cloud) & (rng.random(len(cloud)) < share)
             positions.append(cloud.xyz[kept])
             labels.append(policy.stored_labels(cloud, field, legend)[kept])
