@@ -41,13 +41,20 @@ def lay_out(path, scans, millions):
     return count
 
 
-def main(work, layout, *sizes):
-    work, paths = Path(work), sorted(SHARED.glob(f"sites/{'*' if layout == 'all' else layout}/*.laz"))
+def prepare(work, layout):
+    """Save a model of the layout's last scan as `site.fewpoint`, and return all its scans."""
+    paths = sorted(SHARED.glob(f"sites/{'*' if layout == 'all' else layout}/*.laz"))
     scans, example = [laspy.read(path) for path in paths], fewpoint.read(paths[-1])
     if len({scan.point_format.id for scan in scans}) > 1:
         scans = [laspy.convert(scan, point_format_id=7, file_version="1.4") for scan in scans]
     model = fewpoint.Segmenter().fit(example, demo.dabs(example.xyz, np.minimum(example.labels, 6), 5))
     model.save(work / "site.fewpoint", overwrite=True)
+    return scans
+
+
+def main(work, layout, *sizes):
+    work = Path(work)
+    scans = prepare(work, layout)
     heading("points", "laspy, s", "fewpoint, s", "ratio", "ns a point", "peak MB")
     for millions in sizes:
         scan, out = work / f"{layout}-{millions}.laz", work / "out.laz"
