@@ -104,7 +104,7 @@ def test_smoothing_is_a_weighted_mean_and_then_a_softmax(rounds):
     for _ in range(rounds):
         expected = (expected[near] * weights[..., None]).sum(axis=1)
     odds = np.exp(SHARPNESS * expected)
-    smoothed = smooth_probabilities(scores, Graph(near, weights), np.zeros(50, int), rounds)
+    smoothed = smooth_probabilities(scores, 3, Graph(near, weights), np.zeros(50, int), rounds)
     np.testing.assert_allclose(smoothed[:, :3], odds / odds.sum(axis=1, keepdims=True), atol=1e-4)
 
 

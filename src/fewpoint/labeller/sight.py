@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fewpoint.labeller.requests import View
-from fewpoint.ops.simd import kernel
+from fewpoint.ops.simd import allocating_kernel, kernel
 
 # A point hides what is behind it within this many gaps between points. With less, chance leaves holes.
 _COVER = 3
@@ -84,7 +84,7 @@ def _cuts(view: View) -> np.ndarray:
     return np.array(cuts, float)
 
 
-@kernel
+@allocating_kernel
 def _are_uncut(xyz: np.ndarray, offset: np.ndarray, cuts: np.ndarray) -> np.ndarray:
     uncut = np.ones(len(xyz), np.bool_)
     for cut in cuts:

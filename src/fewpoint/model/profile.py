@@ -13,7 +13,9 @@ import numpy as np
 from fewpoint._utils.colour import opponent_channels
 from fewpoint.cloud import COLOUR
 from fewpoint.spatial.attributes import fields_of
+from fewpoint.spatial.lattice import Squares
 from fewpoint.spatial.overview import Overview
+from fewpoint.spatial.roofs import keep_lowest
 from fewpoint.spatial.voxels import SQUARE
 
 PLAIN_SHIFT = 0.32  # between scans of one site, the most that was seen is 0.27
@@ -44,7 +46,7 @@ class Profile(NamedTuple):
         values = {name: sample[name][points].astype(np.float32) for name in names}
         if "colour" in attributes:
             values |= {band: values[band] / np.float32(overview.white) for band in COLOUR}
-        return cls(overview.spacing.even, _strata(overview)[points], values)
+        return cls(overview.spacing.even, _strata(overview, points), values)
 
     def after(self, curves: dict[str, Curve]) -> "Profile":
         """With some fields sent through curves."""
@@ -95,25 +97,24 @@ def matching_curves(scan: Profile, example: Profile, attribute: str) -> dict[str
     return curves
 
 
-def _strata(overview: Overview) -> np.ndarray:
+def _strata(overview: Overview, points: slice) -> np.ndarray:
+    """Of some points of the overview's sample."""
     xyz = overview.sample.xyz
     heights = xyz[:, 2] / overview.voxel
-    narrow = overview.lattice.finer(SQUARE // _NARROW).squares(xyz).of_point
-    wide = overview.lattice.finer(SQUARE // _WIDE).squares(xyz).of_point
-    from_bottom = np.digitize(_above_bottom(heights, narrow), _HEIGHT_STEPS)
-    from_top = np.digitize(_above_bottom(-heights, narrow), _HEIGHT_STEPS)
-    on_roof = (from_bottom == 0) & (_above_bottom(heights, wide, n_strays=12) > _RAISED)
+    narrow = overview.lattice.finer(SQUARE // _NARROW).squares(xyz)
+    wide = overview.lattice.finer(SQUARE // _WIDE).squares(xyz)
+    from_bottom = np.digitize(_above_bottom(heights, narrow, points), _HEIGHT_STEPS)
+    from_top = np.digitize(_above_bottom(-heights, narrow, points), _HEIGHT_STEPS)
+    on_roof = (from_bottom == 0) & (_above_bottom(heights, wide, points, n_strays=12) > _RAISED)
     return np.where(on_roof, _ROOF_STRATUM, from_bottom * (len(_HEIGHT_STEPS) + 1) + from_top).astype(np.uint8)
 
 
-def _above_bottom(heights: np.ndarray, column: np.ndarray, n_strays: int = 2) -> np.ndarray:
-    """Each point's height above the bottom of its column. The lowest few are passed over, where it has more."""
-    counts = np.bincount(column)
-    span = min(np.ptp(heights), 1e6) + 1
-    lowest = heights.min()
-    rising = np.sort(column * span + np.minimum(heights - lowest, span - 1))
-    bottoms = rising[np.cumsum(counts) - counts + np.minimum(n_strays, counts // 8)] - np.arange(len(counts)) * span
-    return heights - lowest - bottoms[column]
+def _above_bottom(heights: np.ndarray, columns: Squares, points: slice, n_strays: int = 2) -> np.ndarray:
+    """Some points' height above the bottom of their column. The lowest few are passed over, where it has more."""
+    lowest = np.full((len(columns.counts), n_strays + 1), np.inf)
+    keep_lowest(heights, columns.of_point, lowest)
+    bottoms = lowest[np.arange(len(lowest)), np.minimum(n_strays, columns.counts // 8)]
+    return heights[points] - bottoms[columns.of_point[points]]
 
 
 def _common_strata(scan: Profile, example: Profile) -> tuple[np.ndarray, np.ndarray]:

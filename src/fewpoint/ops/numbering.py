@@ -11,18 +11,19 @@ def code_table(most: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inline
-def slot_of(code: int, seen: np.ndarray, codes: np.ndarray) -> int:
+def slot_of(code: int, seen: np.ndarray, codes: np.ndarray) -> np.uint32:
     """Where `seen` has the code's number plus one, or 0 if it is new."""
-    slot = ((code ^ code >> 29) * 0x2545F4914F6CDD1D >> 32) & (len(seen) - 1)
-    while (seen[slot] != 0) & (codes[seen[slot] - 1] != code):
-        slot = (slot + 1) & (len(seen) - 1)
+    slot = np.uint32(((code ^ code >> 29) * 0x2545F4914F6CDD1D >> 32) & (len(seen) - 1))
+    while seen[slot] and codes[np.uint32(seen[slot] - 1)] != code:
+        slot = np.uint32((slot + 1) & (len(seen) - 1))
     return slot
 
 
 @inline
-def find_root(root: np.ndarray, node: int) -> int:
+def find_root(root: np.ndarray, node: int) -> np.uint32:
     """The leader of a node's set, in a union-find forest. The path to it is halved on the way."""
-    while root[node] != node:
-        root[node] = root[root[node]]
-        node = root[node]
-    return node
+    here = np.uint32(node)
+    while root[here] != here:
+        root[here] = root[np.uint32(root[here])]
+        here = np.uint32(root[here])
+    return here

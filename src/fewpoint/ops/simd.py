@@ -18,9 +18,11 @@ from numba.extending import models, overload, register_model
 from fewpoint.ops import kernel_cache
 
 WIDTH = 16
+AHEAD = 128  # rows: how far a kernel that reads its neighbours prefetches, since the processor sees no pattern
 _CACHE_LINE_BYTES = 64
 
 Lanes = Any
+Index = int | np.uint32  # Numba tests a signed one for counting from the end, at every use
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 intrinsic: Any = numba.extending.intrinsic  # its stubs count the typing context as an argument
@@ -31,9 +33,23 @@ _LANE_NUMBERS = ir.Constant(_INTS, list(range(WIDTH)))
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use and keep the result on disk. The GIL is released, and division follows NumPy."""
+    """Compile on first use and keep the result on disk. The GIL is released, and division follows NumPy.
+
+    It works on the arrays that it is given, and can neither make nor return one. So it counts no references, which
+    takes an atomic step each time that an array is passed on, and makes threads that share the array wait.
+    """
+    return _compiled(function, counts_references=False)
+
+
+def allocating_kernel(function: Function) -> Function:
+    """A kernel that may make arrays, and return them."""
+    return _compiled(function, counts_references=True)
+
+
+def _compiled(function: Function, counts_references: bool) -> Function:
     kernel_cache.watch(function)
-    dispatcher: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    options: Any = {"nogil": True, "error_model": "numpy", "_nrt": counts_references}
+    dispatcher: Any = numba.njit(**options)(function)
     dispatcher._cache = kernel_cache.cache_for(function)  # what cache=True would set
     return cast(Function, dispatcher)
 
@@ -42,6 +58,7 @@ def inline(function: Function) -> Function:
     """A helper that becomes part of each kernel that calls it."""
     kernel_cache.watch(function)
     options: Any = {"error_model": "numpy", "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options |= {"_nrt": False}
     return cast(Function, numba.njit(**options)(function))
 
 
@@ -163,6 +180,11 @@ rough_log2 = _lanewise(
 roll_xyz = _lanewise(1, lambda builder, a: builder.shuffle_vector(a, a, _INTS([1, 2, 0, *range(3, WIDTH)])))
 
 
+def rolled(steps: int) -> Any:
+    """An intrinsic that moves each lane up by that many, as `np.roll` does."""
+    return _lanewise(1, lambda builder, a: builder.shuffle_vector(a, a, _INTS(np.roll(range(WIDTH), steps).tolist())))
+
+
 @intrinsic
 def tagged(context: Any, value: Any, mask: Any, tag: Any) -> Any:
     """`value` with the low bits of `mask` replaced by an integer, which then travels with it through a sort."""
@@ -177,12 +199,16 @@ def tagged(context: Any, value: Any, mask: Any, tag: Any) -> Any:
 
 @intrinsic
 def insert_sorted(context: Any, rising: Any, value: Any) -> Any:
-    """A tuple that rises in every lane, with `value` put in its place and the last element dropped."""
+    """A tuple that rises in every lane, with `value` put in its place and the last element dropped.
+
+    None may be negative. They then compare as integers too, which keeps more of the processor's units busy.
+    """
 
     def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
         old = cgutils.unpack_tuple(builder, values[0])
-        new = values[1]
-        pushed = [new] + [builder.select(builder.fcmp_ordered(">", each, new), each, new) for each in old[:-1]]
+        new, *others = (builder.bitcast(each, _INTS) for each in (values[1], *old[:-1]))
+        larger = (_call(builder, "llvm.smax.v16i32", _INTS, [each, new]) for each in others)
+        pushed = [builder.bitcast(each, _FLOATS) for each in (new, *larger)]
         kept = [builder.select(builder.fcmp_ordered("<", a, b), a, b) for a, b in zip(pushed, old, strict=True)]
         return context.make_tuple(builder, rising, kept)
 
@@ -203,6 +229,23 @@ def from_bits(context: Any, word: Any) -> Any:
 def lowest_bit(context: Any, word: Any) -> Any:
     """The position of the lowest set bit of an int64 that is not 0."""
     return types.int64(types.int64), lambda context, builder, signature, values: builder.cttz(values[0], _BIT(1))
+
+
+@intrinsic
+def count_bits(context: Any, word: Any) -> Any:
+    """The number of set bits of an int64."""
+    return types.int64(types.int64), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def packed(context: Any, value: Any, word: Any) -> Any:
+    """The lanes whose bits are set in an int64, moved to the front. The others hold anything."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        mask = builder.bitcast(builder.trunc(values[1], ir.IntType(WIDTH)), _BITS)
+        return _call(builder, "llvm.experimental.vector.compress.v16f32", _FLOATS, [values[0], mask, values[0]])
+
+    return _lanes(_lanes, types.int64), codegen
 
 
 def _address(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
@@ -241,6 +284,18 @@ def store(context: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the cache. It may lie outside the array."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> None:
+        address = _address(context, builder, signature, values)
+        to_read, locality, is_data = _INT(0), _INT(3), _INT(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, to_read, locality, is_data])
+
+    return types.none(array, index), codegen
+
+
+@intrinsic
 def transpose(context: Any, array: Any, index: Any) -> Any:
     """Transpose the 16 x 16 values that start at `array[index]`, in place."""
 
@@ -256,6 +311,22 @@ def transpose(context: Any, array: Any, index: Any) -> Any:
             builder.store(row, address, align=4)
 
     return types.none(array, index), codegen
+
+
+@intrinsic
+def row_totals(context: Any, array: Any, index: Any) -> Any:
+    """The sum of each row of the 16 x 16 values that start at `array[index]`, a row in each lane."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        first = _address(context, builder, signature, values)
+        rows = [builder.load(builder.gep(first, [_INT(row)]), align=4) for row in range(WIDTH)]
+        halves = [_INTS(list(range(start, 2 * WIDTH, 2))) for start in (0, 1)]
+        while len(rows) > 1:
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows = [builder.fadd(*(builder.shuffle_vector(*pair, half) for half in halves)) for pair in pairs]
+        return rows[0]
+
+    return _lanes(array, index), codegen
 
 
 @intrinsic
@@ -294,12 +365,27 @@ def store_some(array: Any, index: Any, count: int, value: Lanes) -> None:
 
 
 @inline
+def clamped(value: float, most: float) -> float:
+    """For a number that is not NaN. Numba's own `min` and `max` look for that, and so take several steps each."""
+    value = value if value < most else most
+    return value if value > -most else -most
+
+
+@inline
 def sin_turns(turns: Lanes) -> Lanes:
     """sin(2 pi turns), to 2e-6: an odd polynomial fitted over the whole period."""
     x = turns - rint(turns)
     s = x * x
     tail = 81.5961374 + s * (-76.579674 + s * (41.2036821 - s * 12.2687614))
     return x * (6.28318279 + s * (-41.3414193 + s * tail))
+
+
+@inline
+def rough_sin_turns(turns: Lanes) -> Lanes:
+    """The same to 0.007, in two thirds of the steps."""
+    x = turns - rint(turns)
+    s = x * x
+    return x * (6.1869 + s * (-38.071 + s * 53.52))
 
 
 @inline

@@ -12,7 +12,7 @@ import numpy as np
 
 from fewpoint._utils import parallel
 from fewpoint.ops.numbering import code_table, slot_of
-from fewpoint.ops.simd import kernel
+from fewpoint.ops.simd import allocating_kernel, clamped, kernel
 from fewpoint.spatial.lattice import Lattice, Squares
 from fewpoint.spatial.voxels import SQUARE, SQUARE_BITS
 
@@ -118,12 +118,12 @@ def _locate(xyz: np.ndarray, corner: np.ndarray, to_voxels: float, codes: np.nda
         code = 0
         for axis in (2, 1, 0):
             place = np.floor((xyz[point, axis] - corner[axis]) * to_voxels)
-            voxel = int(min(max(place, -_FARTHEST_VOXEL), _FARTHEST_VOXEL))
+            voxel = int(clamped(place, _FARTHEST_VOXEL))
             code = voxel if axis == 2 else code << SQUARE_BITS | voxel & (SQUARE - 1)
         codes[point] = code
 
 
-@kernel
+@allocating_kernel
 def _keep_luckiest(
     voxels: np.ndarray, digits: np.ndarray, seen: np.ndarray, codes: np.ndarray, is_kept: np.ndarray
 ) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from fewpoint._utils import parallel
 from fewpoint.ops.numbering import code_table, slot_of
-from fewpoint.ops.simd import inline, kernel
+from fewpoint.ops.simd import allocating_kernel, inline, kernel
 from fewpoint.spatial.lattice import Lattice
 
 # The cells along a square's side, for the finest grid and for the coarsest of the fine ones.
@@ -128,7 +128,7 @@ def _enter(codes: np.ndarray, seen: np.ndarray) -> None:
         seen[slot_of(codes[number], seen, codes)] = number + 1
 
 
-@kernel
+@allocating_kernel
 def _fit_nodes(nodes: np.ndarray, shares: np.ndarray, n_nodes: int, left_over: np.ndarray) -> np.ndarray:
     """Each node takes the weighted mean of what is left over around it. That is then taken off `left_over`."""
     heights = np.zeros(n_nodes)
@@ -147,7 +147,7 @@ def _fit_nodes(nodes: np.ndarray, shares: np.ndarray, n_nodes: int, left_over: n
     return heights
 
 
-@kernel
+@allocating_kernel
 def _subtract(
     places: np.ndarray, scale: float, seen: np.ndarray, codes: np.ndarray, heights: np.ndarray, out: np.ndarray
 ) -> None:

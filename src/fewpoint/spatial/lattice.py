@@ -6,7 +6,7 @@ import numpy as np
 
 from fewpoint._utils import parallel
 from fewpoint.ops.numbering import code_table, slot_of
-from fewpoint.ops.simd import kernel
+from fewpoint.ops.simd import clamped, inline, kernel
 
 _AXIS_BITS = 31
 FARTHEST = 2 ** (_AXIS_BITS - 1) - 2  # squares from the origin; a point beyond is put there
@@ -77,8 +77,8 @@ class Lattice(NamedTuple):
         def renumber(numbered: tuple[slice, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
             span, codes = numbered
             numbers = np.searchsorted(all_codes, codes).astype(np.uint32)
-            counts = np.bincount(of_point[span])
-            of_point[span] = numbers.take(of_point[span])
+            counts = np.zeros(len(codes), np.int64)
+            _renumber(of_point[span], numbers, counts)
             return numbers, counts
 
         spans = parallel.by_span(number_locally, len(xyz))
@@ -104,17 +104,31 @@ def _sorted_distinct(codes: np.ndarray) -> np.ndarray:
     return codes[np.append(True, codes[1:] != codes[:-1])]
 
 
+@inline
+def _place(offset: float, scale: float) -> int:
+    return int(clamped(np.floor(offset * scale), FARTHEST)) + FARTHEST + 1
+
+
+@kernel
+def _renumber(of_point: np.ndarray, numbers: np.ndarray, counts: np.ndarray) -> None:
+    """Count the points of each square, and give them its new number."""
+    for point in range(len(of_point)):
+        counts[of_point[point]] += 1
+        of_point[point] = numbers[of_point[point]]
+
+
 @kernel
 def _number_squares(
     xyz: np.ndarray, origin: np.ndarray, scale: float, seen: np.ndarray, codes: np.ndarray, of_point: np.ndarray
 ) -> int:
     """Number the squares as they are first seen, and return how many there are."""
+    origin_x, origin_y = origin[0], origin[1]
+    for point in range(len(xyz)):  # on its own, this is vectorised
+        x, y = _place(xyz[point, 0] - origin_x, scale), _place(xyz[point, 1] - origin_y, scale)
+        codes[point] = x << _AXIS_BITS | y
     count = 0
     for point in range(len(xyz)):
-        code = 0
-        for axis in range(2):
-            place = min(max(np.floor((xyz[point, axis] - origin[axis]) * scale), -FARTHEST), FARTHEST)
-            code = code << _AXIS_BITS | int(place) + FARTHEST + 1
+        code = codes[point]  # only earlier places are overwritten
         slot = slot_of(code, seen, codes)
         if not seen[slot]:
             codes[count] = code

@@ -22,6 +22,7 @@ FEWEST_POINTS = 200  # a smaller scan has no surface to stray from
 
 _REACH = 128  # even spacings
 _PLAN_NEIGHBOURS = 48
+_NEARBY_SPACING = 0.8  # the least share of a point's spacing that its neighbours in plan are taken to have
 _TOLERATED = 2  # neighbours that may lie as far out as a stray does, being strays themselves
 _CLUSTER_RADIUS, _CLUSTER_POINTS = 3.0, 12
 # The points of the surface whose own spacing is measured. A stray that lies deep does harm, so more are tried.
@@ -88,12 +89,23 @@ def _judge_leaves(
     out: np.ndarray,
 ) -> None:
     for leaf in range(first, last):
+        least_spacing = np.float64(spacings[leaf])
         suspects = _suspects(tree.starts, tree.axes, leaf, spacings[leaf])
         while suspects:
             lane = lowest_bit(suspects)
             suspects &= suspects - 1
             centre = tree.axes[leaf, 0, lane], tree.axes[leaf, 1, lane], tree.axes[leaf, 2, lane]
-            out[tree.starts[leaf] + lane] = _judge(tree, centre, np.float64(spacings[leaf]), reach, stack, plan, ball)
+            if _is_attached(tree, centre, least_spacing, stack, ball):
+                continue
+            count, radius = _plan_neighbours(tree, centre, least_spacing, reach, stack, plan)
+            spacing = max(least_spacing, radius * np.sqrt(3 / min(max(count, 1), _PLAN_NEIGHBOURS)))
+            out[tree.starts[leaf] + lane] = _judge(tree, centre, count, spacing, reach, stack, plan, ball)
+
+            # Where the scan is sparse every point is a suspect, until it is seen to have company at the spacing there.
+            if suspects and _NEARBY_SPACING * spacing > least_spacing:
+                x, y = load(tree.axes, (leaf, 0, 0)) - centre[0], load(tree.axes, (leaf, 1, 0)) - centre[1]
+                elsewhere = bits(x * x + y * y > radius * radius)
+                suspects &= elsewhere | _suspects(tree.starts, tree.axes, leaf, np.float32(_NEARBY_SPACING * spacing))
 
 
 @inline
@@ -118,15 +130,18 @@ def _suspects(starts: np.ndarray, axes: np.ndarray, leaf: int, spacing: np.float
 
 @inline
 def _judge(
-    tree: Tree, centre: tuple, least_spacing: float, reach: float, stack: np.ndarray, plan: np.ndarray, ball: np.ndarray
+    tree: Tree,
+    centre: tuple,
+    count: int,
+    spacing: float,
+    reach: float,
+    stack: np.ndarray,
+    plan: np.ndarray,
+    ball: np.ndarray,
 ) -> int:
-    """0, LOW or HIGH for one point. `plan` and `ball` are room for offsets from it, and their squared lengths."""
-    if _is_attached(tree, centre, least_spacing, stack, ball):
-        return 0
-    count, radius = _plan_neighbours(tree, centre, least_spacing, reach, stack, plan)
+    """0, LOW or HIGH for one point. `plan` has that many of its neighbours in plan, and `ball` is room for others."""
     if count <= _TOLERATED + 1:
         return LOW
-    spacing = max(least_spacing, radius * np.sqrt(3 / min(count, _PLAN_NEIGHBOURS)))
     gap_below, gap_above = _gaps(plan, count, spacing)
     is_low = gap_below > _LOW_GAP
     if not is_low and gap_above <= _HIGH_GAP:

@@ -91,10 +91,21 @@ def _is_special(value: float, special: np.ndarray, is_height: bool) -> bool:
     return abs(value - np.rint(value)) <= _ROUNDING and _is_one_of(np.rint(value), special)
 
 
+@inline
+def _is_plain(xyz: np.ndarray, point: int, axis: int, limits: np.ndarray) -> bool:
+    """A quick test, with no branch, that clears nearly every real coordinate."""
+    value = xyz[point, axis]
+    is_possible = (abs(value) < _HUGE) & ~(value <= limits[0, axis]) & ~(value >= limits[1, axis])
+    is_round = abs(value - np.rint(value)) <= _ROUNDING
+    return is_possible & ~is_round & ((axis < 2) | (abs(value) < _LEAST_SPECIAL))
+
+
 @kernel
 def _classify(xyz: np.ndarray, special: np.ndarray, limits: np.ndarray, kinds: np.ndarray) -> None:
     for point in range(len(xyz)):
-        kind = _ORDINARY
+        kind = kinds[point] = _ORDINARY
+        if _is_plain(xyz, point, 0, limits) & _is_plain(xyz, point, 1, limits) & _is_plain(xyz, point, 2, limits):
+            continue
         size = 0.0
         for axis in range(3):
             value = xyz[point, axis]

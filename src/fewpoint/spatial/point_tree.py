@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fewpoint._utils import parallel
-from fewpoint.ops.simd import WIDTH, bits, kernel, lane_numbers, load, lowest_bit
+from fewpoint.ops.simd import WIDTH, bits, clamped, count_bits, kernel, lane_numbers, load, lowest_bit, packed, store
 from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.tree import Tree, squared_gap
 from fewpoint.spatial.voxels import SQUARE, SQUARE_BITS, spread_bits
@@ -74,7 +74,7 @@ def _place(
     """Give each point its float32 position and its sort key."""
     for i in range(len(order)):
         height = (xyz[order[i], 2] - origin[2]) * to_squares * SQUARE
-        points[i, 2] = height = min(max(height, -_HIGHEST), _HIGHEST)
+        points[i, 2] = height = clamped(height, _HIGHEST)
         voxel = int(np.floor(height))
         layer = voxel >> SQUARE_BITS & (2**_LAYER_BITS - 1)
         curve = spread_bits(voxel & (SQUARE - 1)) << 2
@@ -124,14 +124,10 @@ def points_within(tree: Tree, centre: tuple, radius: float, z_weight: int, stack
             continue
         dx = load(tree.axes, (node, 0, 0)) - x
         dy = load(tree.axes, (node, 1, 0)) - y
-        dz = (load(tree.axes, (node, 2, 0)) - z) * z_weight
-        inside = bits(dx * dx + dy * dy + dz * dz < limit)
-        inside &= bits(lane_numbers(0) < tree.starts[node + 1] - tree.starts[node])
-        while inside:
-            lane = lowest_bit(inside)
-            inside &= inside - 1
-            for axis in range(3):
-                found[axis, count] = tree.axes[node, axis, lane] - centre[axis]
-            found[3, count] = found[0, count] ** 2 + found[1, count] ** 2 + z_weight * found[2, count] ** 2
-            count += 1
+        dz = load(tree.axes, (node, 2, 0)) - z
+        squared = dx * dx + dy * dy + dz * dz * z_weight
+        inside = bits(squared < limit) & bits(lane_numbers(0) < tree.starts[node + 1] - tree.starts[node])
+        for row, values in enumerate((dx, dy, dz, squared)):
+            store(found, (row, count), packed(values, inside))
+        count += count_bits(inside)
     return count

@@ -47,7 +47,7 @@ class LowestSurface(NamedTuple):
         """The surface of all their points together."""
         codes, column = np.unique(np.concatenate([each.codes for each in surfaces]), return_inverse=True)
         heights = np.full((len(codes), _KEPT), np.inf)
-        _offer_rows(np.concatenate([each.heights for each in surfaces]), column, heights)
+        keep_lowest(np.concatenate([each.heights.ravel() for each in surfaces]), np.repeat(column, _KEPT), heights)
         return cls(codes, heights)
 
 
@@ -140,10 +140,19 @@ def _plane_through(feet: np.ndarray, heights: np.ndarray, places: np.ndarray) ->
 
 @inline
 def _offer(heights: np.ndarray, column: int, height: float) -> None:
-    for rank in range(_KEPT):
-        lower = min(height, heights[column, rank])
-        height = max(height, heights[column, rank])
-        heights[column, rank] = lower
+    rank = heights.shape[1] - 1
+    if height < heights[column, rank]:
+        while rank and height < heights[column, rank - 1]:
+            heights[column, rank] = heights[column, rank - 1]
+            rank -= 1
+        heights[column, rank] = height
+
+
+@kernel
+def keep_lowest(heights: np.ndarray, column: np.ndarray, lowest: np.ndarray) -> None:
+    """Each column's row of `lowest` gets the lowest heights of its points, rising. It starts infinite."""
+    for point in range(len(heights)):
+        _offer(lowest, column[point], heights[point])
 
 
 @kernel
@@ -154,13 +163,6 @@ def _offer_points(xyz: np.ndarray, bits: np.ndarray, column: np.ndarray, heights
         mixed = (mixed ^ mixed >> 29) * 0x2545F4914F6CDD1D
         if mixed >> (64 - _SAMPLE_BITS) == 0:
             _offer(heights, column[point], xyz[point, 2])
-
-
-@kernel
-def _offer_rows(rows: np.ndarray, column: np.ndarray, heights: np.ndarray) -> None:
-    for row in range(len(rows)):
-        for rank in range(_KEPT):
-            _offer(heights, column[row], rows[row, rank])
 
 
 @kernel

@@ -22,6 +22,7 @@ from fewpoint.ops.simd import (
     load,
     lowest_bit,
     maximum,
+    minimum,
     splat,
     store,
     tagged,
@@ -65,7 +66,7 @@ class Tree(NamedTuple):
         boxes = aligned(sum(groups_by_tier), 6, WIDTH)
         boxes[:, :3] = np.inf
         boxes[:, 3:] = -np.inf
-        axes = aligned(n_leaves, 3, WIDTH, zeros=True)
+        axes = aligned(n_leaves, 3, WIDTH)
         tree = cls(starts[: n_leaves + 1], axes, boxes, np.cumsum([0, *groups_by_tier[:-1]]))
         _fill(points, dimensions, *tree)
         return tree
@@ -89,12 +90,14 @@ class Tree(NamedTuple):
 @kernel
 def _cut_leaves(squares: np.ndarray, starts: np.ndarray) -> int:
     """Fill in where each leaf starts, and the end. Returns the number of leaves."""
-    starts[0] = 0
-    count = 1
-    for point in range(1, len(squares)):
-        if point - starts[count - 1] == WIDTH or squares[point] != squares[point - 1]:
-            starts[count] = point
-            count += 1
+    count = point = 0
+    while point < len(squares):
+        starts[count] = point
+        end = min(point + WIDTH, len(squares))
+        while squares[end - 1] != squares[point]:
+            end -= 1
+        count += 1
+        point = end
     starts[count] = len(squares)
     return count
 
@@ -105,9 +108,10 @@ def _fill(
 ) -> None:
     for leaf in range(len(axes)):
         for lane in range(WIDTH):
-            point = min(starts[leaf] + lane, starts[leaf + 1] - 1)
-            for axis in range(dimensions):
-                axes[leaf, axis, lane] = points[point, axis]
+            point = np.uint32(min(starts[leaf] + lane, starts[leaf + 1] - 1))
+            axes[leaf, 0, lane] = points[point, 0]
+            axes[leaf, 1, lane] = points[point, 1]
+            axes[leaf, 2, lane] = points[point, 2] if dimensions > 2 else 0
     for leaf in range(len(axes)):
         for axis in range(3):
             boxes[leaf // WIDTH, axis, leaf % WIDTH] = -largest(0 - load(axes, (leaf, axis, 0)))
@@ -125,6 +129,17 @@ def squared_gap(low: Lanes, high: Lanes, other_low: Lanes, other_high: Lanes) ->
     """The squared gap between two intervals."""
     gap = maximum(maximum(low - other_high, other_low - high), 0)
     return gap * gap
+
+
+@inline
+def _within_bounds(axes: np.ndarray, leaf: int, queries: int, bounds: np.ndarray) -> int:
+    """A bit for each point of a leaf that is within the bound of some query. Row 0 of `bounds` has them, negated."""
+    x, y, z = load(axes, (leaf, 0, 0)), load(axes, (leaf, 1, 0)), load(axes, (leaf, 2, 0))
+    least_excess = splat(0)
+    for lane in range(WIDTH):
+        dx, dy, dz = x - axes[queries, 0, lane], y - axes[queries, 1, lane], z - axes[queries, 2, lane]
+        least_excess = minimum(dx * dx + bounds[0, lane] + dy * dy + dz * dz, least_excess)
+    return bits(least_excess < 0)
 
 
 @kernel
@@ -177,16 +192,16 @@ def _search(
                     stack[depth] = child << 4 | tier - 1
                     depth += tier > 1 or abs(child - own) > 1
                 continue
-            wanted = 0
-            for lane in range(starts[node + 1] - starts[node]):
+            store(matrix, (0, 0), 0 - best[K - 1])
+            wanted = _within_bounds(axes, node, own, matrix) & (1 << starts[node + 1] - starts[node]) - 1
+            while wanted:
+                lane = lowest_bit(wanted)
+                wanted &= wanted - 1
                 dx, dy, dz = x - axes[node, 0, lane], y - axes[node, 1, lane], z - axes[node, 2, lane]
-                distance = dx * dx + dy * dy + dz * dz + np.float32(1e-30)  # never denormal, which is slow
-                store(matrix, (wanted, 0), tagged(distance, _TAGS, tags + wanted))
-                point_of_tag[tags + wanted] = starts[node] + lane
-                wanted += bits(distance < best[K - 1]) != 0
-            for candidate in range(wanted):
-                best = insert_sorted(best, load(matrix, (candidate, 0)))
-            tags += wanted
+                distance = dx * dx + np.float32(1e-30) + dy * dy + dz * dz  # never denormal, which is slow
+                best = insert_sorted(best, tagged(distance, _TAGS, tags))
+                point_of_tag[tags] = starts[node] + lane
+                tags += 1
         for rank in range(K):
             store(matrix, (rank, 0), best[rank])
         transpose(matrix, (0, 0))

@@ -11,7 +11,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fewpoint.ops.numbering import code_table, slot_of
-from fewpoint.ops.simd import WIDTH, aligned, inline, kernel, lane_numbers, load, rint, store, where
+from fewpoint.ops.simd import (
+    WIDTH,
+    aligned,
+    clamped,
+    inline,
+    kernel,
+    lane_numbers,
+    load,
+    load_some,
+    rint,
+    splat,
+    store,
+    transpose,
+    where,
+)
 from fewpoint.spatial.lattice import FARTHEST, Lattice
 
 SQUARE_BITS = 8
@@ -57,7 +71,7 @@ def voxelise(xyz: np.ndarray, channels: np.ndarray, grid: Grid, corner: np.ndarr
     `corner` is the cube that centroids are measured from. It must be near, since they are float32.
     """
     keys = np.empty(len(xyz), np.int64)
-    within_voxel = np.empty((len(xyz), 3), np.uint8)
+    within_voxel = np.empty((3, len(xyz)), np.float32)
     seen, cube_codes = code_table(len(xyz))
     n_cubes = _locate(xyz, grid.origin, _STEPS / grid.voxel, corner, keys, within_voxel, seen, cube_codes)
     order = np.argsort(cube_codes[:n_cubes])
@@ -67,7 +81,8 @@ def voxelise(xyz: np.ndarray, channels: np.ndarray, grid: Grid, corner: np.ndarr
     shifts = np.array([2, 1, 0]) * _CUBE_BITS
     cubes = (cube_codes[order, None] >> shifts & (2**_CUBE_BITS - 1)) - _CUBE_BIAS
     rows = aligned(len(keys), WIDTH, zeros=True)
-    _fill_cells(keys, cell_of_point, within_voxel, channels, cubes * SQUARE, rows)
+    _add_points(cell_of_point, within_voxel, channels, aligned(WIDTH, WIDTH), rows)
+    _finish_cells(keys, cubes * SQUARE, rows)
 
     starts_square = np.append(True, (np.diff(cubes[:, :2], axis=0) != 0).any(axis=1))
     square_of_cube = np.cumsum(starts_square, dtype=np.int32) - 1
@@ -133,22 +148,25 @@ def _locate(
     cube_codes: np.ndarray,
 ) -> int:
     """Key each point by its cell, with cubes numbered as they are first seen. Returns the number of cubes."""
+    keys[:] = 0
+    cube_codes[:] = 0
+    for axis in range(3):  # with no table to look up, these loops are vectorised
+        start, first_cube = origin[axis], corner[axis] - _CUBE_BIAS
+        for point in range(len(xyz)):
+            steps = int(np.floor(clamped((xyz[point, axis] - start) * scale, _FARTHEST_STEP)))
+            within_voxel[axis, point] = steps & (_STEPS - 1)
+            keys[point] |= spread_bits(steps >> _STEP_BITS & (SQUARE - 1)) << axis
+            cube = (steps >> (_STEP_BITS + SQUARE_BITS)) - first_cube
+            cube_codes[point] = cube_codes[point] << _CUBE_BITS | min(max(cube, 0), 2**_CUBE_BITS - 1)
     count = 0
     for point in range(len(xyz)):
-        code = curve = 0
-        for axis in range(3):
-            exact = (xyz[point, axis] - origin[axis]) * scale
-            steps = int(np.floor(min(max(exact, -_FARTHEST_STEP), _FARTHEST_STEP)))
-            within_voxel[point, axis] = steps & (_STEPS - 1)
-            curve |= spread_bits(steps >> _STEP_BITS & (SQUARE - 1)) << axis
-            cube = (steps >> (_STEP_BITS + SQUARE_BITS)) - corner[axis] + _CUBE_BIAS
-            code = code << _CUBE_BITS | min(max(cube, 0), 2**_CUBE_BITS - 1)
+        code = cube_codes[point]  # only earlier places are overwritten
         slot = slot_of(code, seen, cube_codes)
         if not seen[slot]:
             cube_codes[count] = code
             count += 1
             seen[slot] = count
-        keys[point] = (seen[slot] - 1) << _CURVE_BITS | curve
+        keys[point] |= (seen[slot] - 1) << _CURVE_BITS
     return count
 
 
@@ -191,26 +209,35 @@ def _find_runs(keys: np.ndarray, shift: int, run: np.ndarray, firsts: np.ndarray
 
 
 @kernel
-def _fill_cells(
-    keys: np.ndarray,
-    cell_of_point: np.ndarray,
-    within_voxel: np.ndarray,
-    channels: np.ndarray,
-    cube_corners: np.ndarray,
-    rows: np.ndarray,
+def _add_points(
+    cell_of_point: np.ndarray, within_voxel: np.ndarray, channels: np.ndarray, matrix: np.ndarray, rows: np.ndarray
 ) -> None:
-    for point in range(len(cell_of_point)):
-        cell = cell_of_point[point]
+    """Add up the points of each cell. Sixteen at a time are turned from columns into rows."""
+    for start in range(0, len(cell_of_point), WIDTH):
+        count = min(WIDTH, len(cell_of_point) - start)
+        for lane in range(WIDTH):
+            store(matrix, (lane, 0), splat(lane == MASS))
         for axis in range(3):
-            rows[cell, axis] += within_voxel[point, axis]
+            store(matrix, (axis, 0), load_some(within_voxel, (axis, start), count))
         for channel in range(len(channels)):
-            rows[cell, CHANNELS_AT + channel] += channels[channel, point]
-        rows[cell, MASS] += 1
+            store(matrix, (CHANNELS_AT + channel, 0), load_some(channels, (channel, start), count))
+        transpose(matrix, (0, 0))
+        for lane in range(count):
+            cell = cell_of_point[np.uint32(start + lane)]
+            store(rows, (cell, 0), load(rows, (cell, 0)) + load(matrix, (lane, 0)))
+
+
+@kernel
+def _finish_cells(keys: np.ndarray, cube_corners: np.ndarray, rows: np.ndarray) -> None:
+    """Turn sums into means, and places within a voxel into positions."""
+    lanes = lane_numbers(0)
     for cell in range(len(rows)):
+        key = keys[cell]
+        cube = np.uint32(key >> _CURVE_BITS)
+        x, y = cube_corners[cube, 0] + _squeeze(key), cube_corners[cube, 1] + _squeeze(key >> 1)
+        voxel = where(lanes < 1, x, where(lanes < 2, y, cube_corners[cube, 2] + _squeeze(key >> 2)))
         means = load(rows, (cell, 0)) / rows[cell, MASS]
-        store(rows, (cell, 0), where(lane_numbers(0) < 3, rint(means) * (1 / _STEPS), means))
-        for axis in range(3):
-            rows[cell, axis] += cube_corners[keys[cell] >> _CURVE_BITS, axis] + _squeeze(keys[cell] >> axis)
+        store(rows, (cell, 0), where(lanes < 3, rint(means) * (1 / _STEPS) + voxel, means))
 
 
 @kernel

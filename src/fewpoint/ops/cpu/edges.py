@@ -23,18 +23,19 @@ def difference_scale(values: np.ndarray, centres: np.ndarray, neighbours: np.nda
 def scaled_differences(values: np.ndarray, centres: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """The m x k x 3 changes in position or colour along one block's edges, over their standard deviation."""
     scale = difference_scale(values, centres, neighbours)
-    return _differences(values, centres, neighbours, scale, np.empty((*neighbours.shape, 3), np.float32))
+    out = np.empty((*neighbours.shape, 3), np.float32)
+    _differences(values, centres, neighbours, scale, out)
+    return out
 
 
 @kernel
 def _differences(
     values: np.ndarray, centres: np.ndarray, neighbours: np.ndarray, scale: np.float32, out: np.ndarray
-) -> np.ndarray:
+) -> None:
     for row in range(len(centres)):
         for edge in range(neighbours.shape[1]):
             for axis in range(3):
                 out[row, edge, axis] = (values[neighbours[row, edge], axis] - values[centres[row], axis]) * scale
-    return out
 
 
 @kernel

@@ -7,6 +7,7 @@ from fewpoint.ops import EDGE_SLOPE
 from fewpoint.ops.simd import (
     WIDTH,
     aligned,
+    allocating_kernel,
     bits,
     inline,
     kernel,
@@ -72,7 +73,7 @@ def convolve_edges_backward(
     return gradients
 
 
-@kernel
+@allocating_kernel
 def times_graph(neighbours: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     """(A + A^T) values, where row i of A has `weights[i]` at `neighbours[i]`. The values are whole vectors wide."""
     out = np.zeros_like(values)
@@ -93,7 +94,7 @@ def _scratch(neighbours: np.ndarray) -> np.ndarray:
     return aligned(3, k + -k % _ROWS_AT_ONCE, EDGE_WIDTH, zeros=True)
 
 
-@kernel
+@allocating_kernel
 def _select_largest(values: np.ndarray, index: np.ndarray, largest: np.ndarray) -> None:
     """The k-th of the maxima of 2k or more groups is under a row's k-th value, and few others lie above it."""
     n_columns, k = values.shape[1], index.shape[1]

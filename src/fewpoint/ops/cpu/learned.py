@@ -14,6 +14,7 @@ from fewpoint.ops.simd import (
     WIDTH,
     Lanes,
     absolute,
+    allocating_kernel,
     exp,
     inline,
     kernel,
@@ -35,7 +36,7 @@ def _add(array: np.ndarray, index: tuple[int, int], left: int, value: Lanes) -> 
     store_some(array, index, left, load_some(array, index, left) + value)
 
 
-@kernel
+@allocating_kernel
 def pool_gradients(
     of_points: np.ndarray,
     of_centres: np.ndarray,

@@ -13,6 +13,7 @@ from fewpoint.ops.cpu.edges import deviation, difference_scale, scaled_differenc
 from fewpoint.ops.simd import (
     WIDTH,
     Lanes,
+    allocating_kernel,
     inline,
     kernel,
     load_some,
@@ -87,7 +88,7 @@ def _encode(vectors: np.ndarray) -> np.ndarray:
     return codes
 
 
-@kernel
+@allocating_kernel
 def _high_weights(offset_codes: np.ndarray) -> np.ndarray:
     """(cos(2 pi E1) - sin(2 pi E1)) / 3, as one shifted sine."""
     weights = np.empty_like(offset_codes)

@@ -101,7 +101,7 @@ class PyramidClassifier:
         if labels is not None and len(labels.cells) and self.config.local:
             follow_labels(scores, batch, labels, n_classes, self.scaling, stretch_of(self.weights(context)))
         rounds = density.smoothing_rounds(self.config.smoothing, context.sparseness)
-        return smooth_probabilities(scores, batch.graph, batch.squares, rounds)[:, :n_classes]
+        return smooth_probabilities(scores, n_classes, batch.graph, batch.squares, rounds)
 
     def draft_proba(self, features: np.ndarray, context: Context) -> np.ndarray:
         """For lone cells x features. With no neighbours to agree with, they are rougher than a batch's."""

@@ -7,7 +7,20 @@ import numpy as np
 
 from fewpoint._utils import parallel
 from fewpoint.methods.pyramid.features.extractor import Table
-from fewpoint.ops.simd import WIDTH, aligned, inline, kernel, load, maximum, minimum, sin_turns, splat, store, transpose
+from fewpoint.ops.simd import (
+    WIDTH,
+    aligned,
+    inline,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    rough_sin_turns,
+    splat,
+    store,
+    transpose,
+)
 
 TERMS = 4  # features in each sum
 CLIP = 4.0  # standard deviations
@@ -17,6 +30,7 @@ _NO_CLASS = -1e4  # the score in the lanes that pad a vector
 _CLASSES_AT_ONCE = 4
 _CELLS_A_JOB = 8192
 _WAVES_AT_ONCE = 64  # that are made before they are summed, so that they stay in the first-level cache
+_CELLS_FETCHED = 4  # of the next ones, while each such batch of waves is made
 
 
 class Scaling(NamedTuple):
@@ -93,7 +107,8 @@ def score_tables(
     out = aligned(n_cells, width)
 
     def score(span: slice) -> None:
-        scratch = aligned(2, len(scaling.mean), WIDTH), aligned(_WAVES_AT_ONCE, 2, WIDTH), aligned(2, width, WIDTH)
+        cells, columns = np.empty(2 * WIDTH, np.uint32), aligned(2, len(scaling.mean), WIDTH)
+        scratch = cells, columns, aligned(_WAVES_AT_ONCE, 2, WIDTH), aligned(2, width, WIDTH)
         _score(tables, rows_of_cells, span.start, span.stop, *scaling, *waves, by_class, offsets, *scratch, out)
 
     parallel.each(score, parallel.spans(n_cells, _CELLS_A_JOB))
@@ -115,13 +130,25 @@ def gather_columns(
         table = tables[number]
         row_of_cell = rows_of_cells[number]
         for part in range(0, table.shape[1], WIDTH):
-            middle, scale = load(mean, column), load(gain, column)
+            scale = load(gain, column)
+            shift = load(mean, column) * scale
             for vector in range(len(columns)):
                 for lane in range(WIDTH):
                     row = load(table, (np.uint32(row_of_cell[cells[vector * WIDTH + lane]]), part))
-                    store(columns, (vector, column + lane, 0), minimum(maximum((row - middle) * scale, -CLIP), CLIP))
+                    store(columns, (vector, column + lane, 0), minimum(maximum(row * scale - shift, -CLIP), CLIP))
                 transpose(columns, (vector, column, 0))
             column += WIDTH
+
+
+@inline
+def _prefetch_rows(
+    tables: tuple[np.ndarray, ...], rows_of_cells: tuple[np.ndarray, ...], first: int, last: int
+) -> None:
+    for number in range(len(tables)):
+        table, row_of_cell = tables[number], rows_of_cells[number]
+        for cell in range(first, last):
+            for part in range(0, table.shape[1], WIDTH):
+                prefetch(table, (row_of_cell[np.uint32(cell)], part))
 
 
 @kernel
@@ -133,7 +160,7 @@ def _encode(
             turns = splat(phases[wave])
             for term in range(TERMS):
                 turns += load(columns, (features[wave, term], start)) * frequencies[wave, term]
-            store(out, (wave, start), sin_turns(turns))
+            store(out, (wave, start), rough_sin_turns(turns))
 
 
 @kernel
@@ -149,13 +176,13 @@ def _score(
     phases: np.ndarray,
     by_class: np.ndarray,
     offsets: np.ndarray,
+    cells: np.ndarray,
     columns: np.ndarray,
     made: np.ndarray,
     sums: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Takes two vectors of cells at a time, so that each weight that is loaded serves both."""
-    cells = np.empty(2 * WIDTH, np.uint32)
     for start in range(first, last, 2 * WIDTH):
         for lane in range(2 * WIDTH):
             cells[lane] = min(start + lane, last - 1)
@@ -165,14 +192,16 @@ def _score(
             store(sums, (1, code, 0), splat(offsets[code]))
         for batch in range(0, len(phases), _WAVES_AT_ONCE):
             size = min(_WAVES_AT_ONCE, len(phases) - batch)
+            soon = start + 2 * WIDTH + batch // _WAVES_AT_ONCE * _CELLS_FETCHED
+            _prefetch_rows(tables, rows_of_cells, soon, min(soon + _CELLS_FETCHED, last))
             for step in range(size):
                 wave = batch + step
                 one = two = splat(phases[wave])
                 for term in range(TERMS):
                     one += load(columns, (0, features[wave, term], 0)) * frequencies[wave, term]
                     two += load(columns, (1, features[wave, term], 0)) * frequencies[wave, term]
-                store(made, (step, 0, 0), sin_turns(one))
-                store(made, (step, 1, 0), sin_turns(two))
+                store(made, (step, 0, 0), rough_sin_turns(one))
+                store(made, (step, 1, 0), rough_sin_turns(two))
             for code in range(0, len(by_class), _CLASSES_AT_ONCE):  # a to d are classes, and 1 and 2 the vectors
                 a1 = a2 = b1 = b2 = c1 = c2 = d1 = d2 = splat(0)
                 for step in range(size):

@@ -7,7 +7,7 @@ from fewpoint.methods.pyramid.classifier.fourier import Scaling
 from fewpoint.methods.pyramid.classifier.patches import OwnLabels, find_patches, random_keys
 from fewpoint.methods.pyramid.classifier.sample import CELLS_A_DAB
 from fewpoint.methods.pyramid.features.extractor import PyramidBatch
-from fewpoint.ops.simd import kernel
+from fewpoint.ops.simd import allocating_kernel, kernel
 
 REACH = 90  # voxels
 
@@ -63,7 +63,7 @@ def _spread_errors(
         scores[cells] += say @ errors / (_MODEL_SAY + say.sum(axis=1, keepdims=True))
 
 
-@kernel
+@allocating_kernel
 def _are_within_reach(places: np.ndarray, others: np.ndarray) -> np.ndarray:
     within = np.zeros(len(places), np.bool_)
     for cell in range(len(places)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from fewpoint.methods.pyramid.features.extractor import PyramidBatch
 from fewpoint.ops.numbering import find_root
-from fewpoint.ops.simd import kernel
+from fewpoint.ops.simd import allocating_kernel, kernel
 from fewpoint.spatial.voxels import SQUARE
 
 PATCH_CELLS_A_DAB = 50
@@ -53,7 +53,7 @@ def find_patches(batch: PyramidBatch, labels: OwnLabels) -> tuple[np.ndarray, np
     return patch, dabs / n_cells
 
 
-@kernel
+@allocating_kernel
 def random_keys(places: np.ndarray, seed: int) -> np.ndarray:
     """In [0, 1), from each cell's place in its cube. So adding cells hardly changes a sample of the lowest."""
     keys = np.empty(len(places))

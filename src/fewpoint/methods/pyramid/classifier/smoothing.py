@@ -1,5 +1,7 @@
 """Averaging class scores over segments and between alike neighbours, and turning them into probabilities."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fewpoint._utils import parallel
@@ -7,7 +9,21 @@ from fewpoint.methods.pyramid.features.extractor import PyramidBatch
 from fewpoint.methods.pyramid.features.graph import Graph
 from fewpoint.methods.pyramid.features.schema import HEIGHT_COLUMNS, SEGMENT_COLUMNS
 from fewpoint.methods.pyramid.features.shapes import NEAR
-from fewpoint.ops.simd import WIDTH, aligned, exp, kernel, largest, load, maximum, splat, store, total
+from fewpoint.ops.simd import (
+    AHEAD,
+    WIDTH,
+    aligned,
+    exp,
+    kernel,
+    largest,
+    load,
+    maximum,
+    prefetch,
+    splat,
+    store,
+    store_some,
+    total,
+)
 
 SHARPNESS = 8.0  # from ridge scores, which lie about 1 apart, to log odds
 
@@ -33,18 +49,20 @@ def pool_over_segments(scores: np.ndarray, batch: PyramidBatch, share: float) ->
     _pool(scores, segment, shares, sums, np.zeros(len(table), np.float32))
 
 
-def smooth_probabilities(scores: np.ndarray, graph: Graph, squares: np.ndarray, rounds: int) -> np.ndarray:
-    """From cells x classes scores, padded to whole vectors with a large negative number. They are overwritten."""
+def smooth_probabilities(
+    scores: np.ndarray, n_classes: int, graph: Graph, squares: np.ndarray, rounds: int
+) -> np.ndarray:
+    """Cells x classes, from scores that are padded to whole vectors with a large negative number, and get spoilt."""
     buffers = scores, aligned(*scores.shape)
-    n_rounds = rounds or 1  # the softmax takes a round even so
+    probabilities = np.empty((len(scores), n_classes), np.float32)
 
     def smooth(cells: slice) -> None:
-        for number in range(n_rounds):
-            source, out = buffers[number % 2], buffers[1 - number % 2]
-            _round(source, graph, cells, rounds > 0, number == n_rounds - 1, out)
+        for number in range(rounds):
+            _in_spans(_average, cells, buffers[number % 2], *graph, buffers[1 - number % 2])
+        _in_spans(_softmax, cells, buffers[rounds % 2], probabilities)
 
     parallel.each(smooth, _closed_runs(squares))
-    return buffers[n_rounds % 2]
+    return probabilities
 
 
 def _closed_runs(squares: np.ndarray) -> list[slice]:
@@ -55,11 +73,9 @@ def _closed_runs(squares: np.ndarray) -> list[slice]:
     return [slice(0, len(squares))] if is_uneven else runs
 
 
-def _round(scores: np.ndarray, graph: Graph, cells: slice, smooth: bool, finish: bool, out: np.ndarray) -> None:
-    def average(span: slice) -> None:
-        _average(scores, *graph, smooth, cells.start + span.start, cells.start + span.stop, finish, out)
-
-    parallel.each(average, parallel.spans(cells.stop - cells.start, _CELLS_A_JOB))
+def _in_spans(work: Callable[..., None], cells: slice, *arrays: np.ndarray) -> None:
+    spans = parallel.spans(cells.stop - cells.start, _CELLS_A_JOB)
+    parallel.each(lambda span: work(cells.start + span.start, cells.start + span.stop, *arrays), spans)
 
 
 @kernel
@@ -77,32 +93,29 @@ def _pool(scores: np.ndarray, segment: np.ndarray, shares: np.ndarray, sums: np.
 
 
 @kernel
-def _average(
-    scores: np.ndarray,
-    near: np.ndarray,
-    weights: np.ndarray,
-    smooth: bool,
-    first: int,
-    last: int,
-    finish: bool,
-    out: np.ndarray,
-) -> None:
-    """One round over some cells. The last one ends in a softmax."""
-    for cell in range(first, last):
-        highest = splat(-np.inf)
-        for start in range(0, scores.shape[1], WIDTH):
-            blend = load(scores, (cell, start))
-            if smooth:
-                blend *= weights[cell, 0]
-                for rank in range(1, NEAR):
-                    blend += load(scores, (near[cell, rank], start)) * weights[cell, rank]
+def _average(first: int, last: int, scores: np.ndarray, near: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    for start in range(0, scores.shape[1], WIDTH):
+        for cell in range(np.uint32(first), np.uint32(last)):
+            prefetch(scores, (cell + AHEAD, start))
+            blend = load(scores, (cell, start)) * weights[cell, 0]
+            for rank in range(1, NEAR):
+                blend += load(scores, (np.uint32(near[cell, rank]), start)) * weights[cell, rank]
             store(out, (cell, start), blend)
-            highest = maximum(blend, highest)
-        if finish:
-            peak = largest(highest)
-            odds = splat(0)
-            for start in range(0, scores.shape[1], WIDTH):
-                store(out, (cell, start), exp(maximum((load(out, (cell, start)) - peak) * SHARPNESS, -60)))
-                odds += load(out, (cell, start))
-            for start in range(0, scores.shape[1], WIDTH):
-                store(out, (cell, start), load(out, (cell, start)) * (np.float32(1) / total(odds)))
+
+
+@kernel
+def _softmax(first: int, last: int, scores: np.ndarray, out: np.ndarray) -> None:
+    n_classes = out.shape[1]
+    for cell in range(first, last):
+        highest = load(scores, (cell, 0))
+        for start in range(WIDTH, n_classes, WIDTH):
+            highest = maximum(load(scores, (cell, start)), highest)
+        peak = largest(highest)
+        sums = splat(0)
+        for start in range(0, n_classes, WIDTH):
+            odds = exp(maximum((load(scores, (cell, start)) - peak) * SHARPNESS, -60))
+            store(scores, (cell, start), odds)
+            sums += odds
+        share = np.float32(1) / total(sums)
+        for start in range(0, n_classes, WIDTH):
+            store_some(out, (cell, start), n_classes - start, load(scores, (cell, start)) * share)

@@ -12,6 +12,7 @@ from fewpoint.methods.pyramid.features.extractor import Table
 from fewpoint.ops.simd import (
     WIDTH,
     aligned,
+    allocating_kernel,
     bits,
     from_bits,
     inline,
@@ -83,14 +84,17 @@ class Trees(NamedTuple):
         shared: tuple[Any, ...] = values, rows_of_cells, *scaling, tuple(self), *weights
 
         def blend_span(span: slice) -> None:
-            scratch = aligned(_VECTORS, len(scaling.mean), WIDTH), aligned(len(blend.bias), _GROUP)
-            arguments: tuple[Any, ...] = *shared, *scratch, scores
+            cells = np.empty(_GROUP, np.uint32)
+            queue = np.empty((len(self.features) + 2, 3), np.int64)
+            reached = np.empty((len(self.roots), len(blend.bias)), np.int64)
+            columns, votes = aligned(_VECTORS, len(scaling.mean), WIDTH), aligned(len(blend.bias), _GROUP)
+            arguments: tuple[Any, ...] = *shared, cells, queue, reached, columns, votes, scores
             _blend(span.start, span.stop, *arguments)
 
         parallel.each(blend_span, parallel.spans(len(scores), _CELLS_A_JOB))
 
 
-@kernel
+@allocating_kernel
 def _grow(
     columns: np.ndarray,
     classes: np.ndarray,
@@ -196,15 +200,15 @@ def _blend(
     bias: np.ndarray,
     share: np.float32,
     sure: np.float32,
+    cells: np.ndarray,
+    queue: np.ndarray,
+    reached: np.ndarray,
     columns: np.ndarray,
     votes: np.ndarray,
     scores: np.ndarray,
 ) -> None:
     """Takes the doubtful cells a group at a time."""
     n_classes, n_trees = len(bias), len(nodes[0])
-    cells = np.empty(_GROUP, np.uint32)
-    queue = np.empty((len(nodes[1]) + 2, 3), np.int64)
-    reached = np.empty((n_trees, n_classes), np.int64)
     count = 0
     for cell in range(first, last):
         best = second = np.float32(-np.inf)

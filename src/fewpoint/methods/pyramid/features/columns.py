@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewpoint.ops.simd import inline, kernel
+from fewpoint.ops.simd import allocating_kernel, inline, kernel
 from fewpoint.spatial.voxels import SQUARE_BITS, Cells, unique_keys
 
 KEY_BITS = 2 * (SQUARE_BITS - 1)  # of a level 1 column's key, after the number of its square
@@ -43,16 +43,16 @@ def merge_extremes(fine: np.ndarray, parent: np.ndarray, n_parents: int) -> np.n
     return merged
 
 
-@kernel
+@allocating_kernel
 def find_firm(rows: np.ndarray, near: np.ndarray) -> np.ndarray:
     """Which cells may bear the terrain: those with enough others in reach, not nearly all over 60 degrees above."""
     firm = np.empty(len(rows), np.bool_)
     for cell in range(len(rows)):
         n_beside = 0
         for rank in range(1, near.shape[1]):
-            other = near[cell, rank]
+            other = np.uint32(near[cell, rank])
             x, y, z = rows[other, 0] - rows[cell, 0], rows[other, 1] - rows[cell, 1], rows[other, 2] - rows[cell, 2]
-            n_beside += z <= 0 or z * z < 3 * (x * x + y * y)
+            n_beside += (z <= 0) | (z * z < 3 * (x * x + y * y))
         firm[cell] = n_beside >= 2 and near[cell, -1] != cell
     return firm
 

@@ -7,7 +7,21 @@ import numpy as np
 from fewpoint._utils import parallel
 from fewpoint.methods.pyramid.features.schema import HEIGHT_COLUMNS, SHAPE_COLUMNS
 from fewpoint.methods.pyramid.features.shapes import NEAR, Shapes
-from fewpoint.ops.simd import kernel, load, total
+from fewpoint.ops.simd import (
+    AHEAD,
+    WIDTH,
+    absolute,
+    aligned,
+    kernel,
+    lane_numbers,
+    load,
+    prefetch,
+    row_totals,
+    splat,
+    store,
+    total,
+    where,
+)
 
 _CELLS_A_JOB = 16_384
 # The difference in a feature that makes two neighbours unlike.
@@ -20,6 +34,7 @@ _UNLIKE_SHAPE = {
     "yellowness": 0.1,
     "not_last_return": 0.5,
 }
+_HEIGHT_LANE = HEIGHT_COLUMNS.index("terrain")  # that column of the shapes counts for nothing, so its lane is free
 
 
 class Graph(NamedTuple):
@@ -29,15 +44,16 @@ class Graph(NamedTuple):
 
 def weigh_edges(shapes: Shapes, heights: np.ndarray, squares: np.ndarray, first: int) -> Graph:
     """For the base cells from `first` on. No edge leaves a square. `shapes.near` is renumbered from 0 in place."""
-    graph = Graph(shapes.near, np.empty(shapes.near.shape, np.float32))
+    weights = aligned(len(heights) + 1, NEAR)  # the kernel writes two rows at a time
     gains = np.array([1 / _UNLIKE_SHAPE.get(name, np.inf) for name in SHAPE_COLUMNS], np.float32)
-    scaled_heights = heights[:, HEIGHT_COLUMNS.index("terrain")] / np.float32(_UNLIKE_HEIGHT)
+    gains[_HEIGHT_LANE] = 1 / _UNLIKE_HEIGHT
+    tables = shapes.table, heights
 
     def weigh(span: slice) -> None:
-        _weigh(squares, first, shapes.table, scaled_heights, gains, span.start, span.stop, *graph)
+        _weigh(squares, first, *tables, gains, span.start, span.stop, aligned(WIDTH, WIDTH), shapes.near, weights)
 
     parallel.each(weigh, parallel.spans(len(heights), _CELLS_A_JOB))
-    return graph
+    return Graph(shapes.near, weights[:-1])
 
 
 @kernel
@@ -49,23 +65,29 @@ def _weigh(
     gains: np.ndarray,
     start: int,
     stop: int,
+    changes: np.ndarray,
     near: np.ndarray,
     weights: np.ndarray,
 ) -> None:
-    one = np.float32(1)
-    for cell in range(start, stop):
-        own = load(shapes, (cell, 0))
-        mass = one
-        for rank in range(1, NEAR):
-            linked = squares[np.uint32(near[cell, rank])] == squares[first + cell]
-            other = np.uint32(near[cell, rank] - first if linked else cell)
-            change = (load(shapes, (other, 0)) - own) * load(gains, 0)
-            step = heights[other] - heights[cell]
-            unlike = one + total(change * change) + step * step
-            near[cell, rank] = other
-            weights[cell, rank] = np.float32(linked) / (unlike * unlike)
-            mass += weights[cell, rank]
-        near[cell, 0] = cell
-        weights[cell, 0] = one
-        for rank in range(NEAR):
-            weights[cell, rank] *= one / mass
+    """Takes two cells at a time, whose sixteen edges fill the lanes."""
+    is_height = absolute(lane_numbers(-_HEIGHT_LANE)) < 0.5
+    is_first = lane_numbers(0) < NEAR
+    for pair in range(start, stop, 2):
+        for half in range(min(2, stop - pair)):
+            cell = np.uint32(pair + half)
+            prefetch(shapes, (cell + AHEAD, 0))
+            prefetch(heights, (cell + AHEAD, 0))
+            square = squares[np.uint32(first + cell)]
+            own = where(is_height, load(heights, (cell, 0)), load(shapes, (cell, 0)))
+            near[cell, 0] = cell
+            store(changes, (half * NEAR, 0), splat(0))
+            for rank in range(1, NEAR):
+                linked = squares[np.uint32(near[cell, rank])] == square
+                near[cell, rank] = other = np.uint32(near[cell, rank] - first if linked else cell)
+                theirs = where(is_height, load(heights, (other, 0)), load(shapes, (other, 0)))
+                change = (theirs - own) * load(gains, 0)
+                store(changes, (half * NEAR + rank, 0), change * change + np.float32(0 if linked else np.inf))
+        unlike = 1 + row_totals(changes, (0, 0))
+        likeness = 1 / (unlike * unlike)
+        masses = where(is_first, total(where(is_first, likeness, 0)), total(where(is_first, 0, likeness)))
+        store(weights, (pair, 0), likeness / masses)

@@ -4,7 +4,7 @@ import numpy as np
 
 from fewpoint._utils import parallel
 from fewpoint.methods.pyramid.features.columns import FIRM, LOW, X, Y
-from fewpoint.ops.simd import inline, kernel, load, store
+from fewpoint.ops.simd import Index, inline, kernel, load, store
 from fewpoint.spatial.tree import K, Neighbours
 
 # A plane is a row: how far the column's lowest point is above it, and its slopes.
@@ -46,7 +46,7 @@ def refit_planes(extremes: np.ndarray, neighbours: Neighbours, width: float, pla
 
 
 @inline
-def height_above(extremes: np.ndarray, planes: np.ndarray, column: int, points: np.ndarray, point: int) -> float:
+def height_above(extremes: np.ndarray, planes: np.ndarray, column: int, points: np.ndarray, point: Index) -> float:
     """A point's height above a column's plane."""
     x = points[point, 0] - extremes[column, X]
     y = points[point, 1] - extremes[column, Y]
@@ -68,7 +68,7 @@ def _adjust(
     mass = inertia
     sum_x = sum_y = sum_z = xx = xy = yy = xz = yz = np.float32(0)
     for rank in range(K - 1):
-        other = index[column, rank]
+        other = np.uint32(index[column, rank])
         weight = weights[rank]
         x = extremes[other, X] - extremes[column, X]
         y = extremes[other, Y] - extremes[column, Y]
@@ -141,9 +141,9 @@ def _fit(
     weights: np.ndarray,
     planes: np.ndarray,
 ) -> None:
-    for column in range(first, last):
+    for column in range(np.uint32(first), np.uint32(last)):
         nearness = 1 - load(squared, (column, 0)) / squared[column, K - 1]
         store(weights, 0, nearness * nearness)
         for rank in range(K):
-            weights[rank] *= trust[index[column, rank]]
+            weights[rank] *= trust[np.uint32(index[column, rank])]
         _adjust(extremes, column, index, weights, width, np.float32(_INERTIA), planes)

@@ -12,7 +12,23 @@ import numpy as np
 from fewpoint.methods.pyramid.features import schema
 from fewpoint.methods.pyramid.features.shapes import Shapes, shapes_from_moments
 from fewpoint.ops.numbering import find_root
-from fewpoint.ops.simd import WIDTH, aligned, kernel, load, roll_xyz, store
+from fewpoint.ops.simd import (
+    AHEAD,
+    WIDTH,
+    absolute,
+    aligned,
+    inline,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    roll_xyz,
+    splat,
+    sqrt,
+    store,
+    transpose,
+)
 from fewpoint.spatial.voxels import CHANNELS_AT, MASS
 
 _EDGES = 6  # from each cell
@@ -73,11 +89,12 @@ def _segment_square(
     rows: np.ndarray, normals: np.ndarray, neighbours: np.ndarray, contrast: np.ndarray, first: int, last: int
 ) -> np.ndarray:
     n_cells = last - first
-    costs = np.empty(n_cells * _EDGES, np.uint16)
-    ends = np.empty((n_cells * _EDGES, 2), np.int32)
-    n_edges = _weigh_edges(rows, normals, neighbours, contrast, first, last, costs, ends)
-    order = np.argsort(costs[:n_edges], kind="stable")
-    costs, ends = costs[order], np.take(ends, order, axis=0)
+    unsorted_costs = np.empty(n_cells * _EDGES + WIDTH, np.float32)
+    unsorted_ends = np.empty((n_cells * _EDGES + WIDTH, 2), np.int32)
+    scratch = aligned(WIDTH + 6, WIDTH)
+    n_edges = _weigh_edges(rows, normals, neighbours, contrast, first, last, scratch, unsorted_costs, unsorted_ends)
+    costs, ends = np.empty(n_edges, np.uint16), np.empty((n_edges, 2), np.int32)
+    _sort_edges(unsorted_costs[:n_edges], unsorted_ends, np.zeros(_COSTLIEST + 2, np.uint32), costs, ends)
 
     root = np.arange(n_cells, dtype=np.int32)
     sizes = np.ones(n_cells, np.int32)
@@ -109,39 +126,73 @@ def _weigh_edges(
     contrast: np.ndarray,
     first: int,
     last: int,
+    matrix: np.ndarray,
     costs: np.ndarray,
     ends: np.ndarray,
 ) -> int:
     """An edge costs more the more its ends differ in direction, plane and look. Returns the number of edges."""
-    count = 0
+    count = _list_edges(neighbours, first, last, ends)
+    ends[count : count + WIDTH] = 0
+    for start in range(0, count, WIDTH):  # an edge in each lane
+        for lane in range(WIDTH):
+            one, other = np.uint32(first + ends[start + lane, 0]), np.uint32(first + ends[start + lane, 1])
+            prefetch(rows, (one + AHEAD, 0))
+            store(matrix, (lane, 0), load(rows, (other, 0)) - load(rows, (one, 0)))
+            for axis in range(3):
+                matrix[WIDTH + axis, lane] = normals[one, axis]
+                matrix[WIDTH + 3 + axis, lane] = normals[other, axis]
+        transpose(matrix, (0, 0))
+        cosine = step_one = step_other = length = look = splat(0)
+        for axis in range(3):
+            offset = load(matrix, (axis, 0))
+            normal_one, normal_other = load(matrix, (WIDTH + axis, 0)), load(matrix, (WIDTH + 3 + axis, 0))
+            cosine += normal_one * normal_other
+            step_one += offset * normal_one
+            step_other += offset * normal_other
+            length += offset * offset
+        for channel in range(_N_CHANNELS):
+            change = load(matrix, (CHANNELS_AT + channel, 0)) * contrast[channel]
+            look += change * change
+        turn = sqrt(maximum(1 - absolute(cosine), 0))
+        cost = _TURN_COST * turn + _STEP_COST * (absolute(step_one) + absolute(step_other))
+        cost += _CHANNEL_COST * sqrt(look) + _LENGTH_COST * sqrt(length)
+        store(costs, start, minimum(cost * _COST_STEPS, _COSTLIEST))
+    return count
+
+
+@inline
+def _list_edges(neighbours: np.ndarray, first: int, last: int, ends: np.ndarray) -> int:
+    """Each edge within the square once, with its ends counted from `first`. No branch here could be predicted."""
+    count = np.uint32(0)
     for one in range(first, last):
         for rank in range(_EDGES):
             other = neighbours[one, rank]
-            if not first <= other < last or other == one:
-                continue
-            mutual = False
+            is_inside = (first <= other) & (other < last) & (other != one)
+            row = np.uint32(other if is_inside else one)
+            is_mutual = False
             for back in range(_EDGES):
-                mutual |= neighbours[other, back] == one
-            if mutual and other < one:
-                continue
-            cosine = step_one = step_other = length = look = np.float32(0)
-            for axis in range(3):
-                offset = rows[other, axis] - rows[one, axis]
-                cosine += normals[one, axis] * normals[other, axis]
-                step_one += offset * normals[one, axis]
-                step_other += offset * normals[other, axis]
-                length += offset * offset
-            for channel in range(_N_CHANNELS):
-                change = (rows[other, CHANNELS_AT + channel] - rows[one, CHANNELS_AT + channel]) * contrast[channel]
-                look += change * change
-            turn = np.sqrt(max(1 - abs(float(cosine)), 0.0))
-            cost = _TURN_COST * turn + _STEP_COST * (abs(step_one) + abs(step_other))
-            cost += _CHANNEL_COST * np.sqrt(look) + _LENGTH_COST * np.sqrt(length)
-            costs[count] = min(int(cost * _COST_STEPS), _COSTLIEST)
+                is_mutual |= neighbours[row, back] == one
             ends[count, 0] = one - first
             ends[count, 1] = other - first
-            count += 1
-    return count
+            count = np.uint32(count + (is_inside & ~(is_mutual & (other < one))))
+    return int(count)
+
+
+@kernel
+def _sort_edges(
+    costs: np.ndarray, ends: np.ndarray, places: np.ndarray, sorted_costs: np.ndarray, sorted_ends: np.ndarray
+) -> None:
+    """By whole steps of cost, and otherwise as they come. `places` starts as zeros."""
+    for edge in range(len(costs)):
+        places[np.uint16(costs[edge]) + 1] += 1
+    for step in range(1, len(places)):
+        places[step] += places[step - 1]
+    for edge in range(len(costs)):
+        cost = np.uint16(costs[edge])
+        sorted_costs[places[cost]] = cost
+        sorted_ends[places[cost], 0] = ends[edge, 0]
+        sorted_ends[places[cost], 1] = ends[edge, 1]
+        places[cost] += 1
 
 
 @kernel
@@ -223,8 +274,9 @@ def _shapes_of_moments(moments: np.ndarray, masses: np.ndarray, matrices: np.nda
 @kernel
 def _add_rows(table: np.ndarray, group: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> None:
     for row in range(len(group)):
-        store(sums, (group[row], 0), load(sums, (group[row], 0)) + load(table, (row, 0)))
-        sizes[group[row], 0] += 1
+        own = np.uint32(group[row])
+        store(sums, (own, 0), load(sums, (own, 0)) + load(table, (row, 0)))
+        sizes[own, 0] += 1
 
 
 @kernel

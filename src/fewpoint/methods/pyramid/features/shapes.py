@@ -6,16 +6,21 @@ import numpy as np
 
 from fewpoint.methods.pyramid.features.schema import CHANNELS, SHAPE_COLUMNS
 from fewpoint.ops.simd import (
+    AHEAD,
     WIDTH,
     Lanes,
     absolute,
     aligned,
+    allocating_kernel,
     inline,
     kernel,
+    lane_numbers,
     load,
     maximum,
     minimum,
+    prefetch,
     roll_xyz,
+    rolled,
     rough_log2,
     splat,
     sqrt,
@@ -35,6 +40,8 @@ _AXIS_RATIO, _SCATTER, _NORMAL_Z, _VERTICALITY, _THICKNESS, _RADIUS, _LIFT, _BUL
     ("axis_ratio", "scatter", "normal_z", "verticality", "thickness", "radius", "lift", "bulge", "rise", "texture"),
 )
 _FIRST_CHANNEL = SHAPE_COLUMNS.index(CHANNELS[0])
+
+_channels_to_their_columns = rolled(_FIRST_CHANNEL - CHANNELS_AT)
 
 Vector = tuple[Lanes, Lanes, Lanes]
 
@@ -58,7 +65,7 @@ def measure_shapes(rows: np.ndarray, first: int, found: Neighbours, cell_width: 
     _measure(rows, first, *found, np.float32(1 / cell_width), aligned(5, WIDTH, WIDTH, zeros=True), *out)
 
 
-@kernel
+@allocating_kernel
 def interpolate(
     fine: np.ndarray,
     parent: np.ndarray,
@@ -186,15 +193,18 @@ def _measure(
     normals: np.ndarray,
     near: np.ndarray,
 ) -> None:
+    is_channel = absolute(lane_numbers(0.5 - _FIRST_CHANNEL - _N_CHANNELS / 2)) < _N_CHANNELS / 2
     for start in range(0, len(index), WIDTH):
         count = min(WIDTH, len(index) - start)
         for lane in range(count):
-            row = start + lane
+            row = np.uint32(start + lane)
+            prefetch(rows, (first + row + AHEAD, 0))
+            prefetch(out, (row, 0))
             # Weights fall to nothing at the last neighbour, so a tie for that place changes nothing.
             nearness = load(squared, (row, 0)) / squared[row, K - 1]
             store(matrices, (4, 0, 0), 1 - nearness * nearness)
             own = load(rows, (first + row, 0))
-            mass = rows[first + row, MASS] * np.float32(1e-3)
+            mass = rows[np.uint32(first + row), MASS] * np.float32(1e-3)
             sums = products = crosses = splat(0)
             for rank in range(K - 1):
                 weight = matrices[4, 0, rank] * rows[np.uint32(index[row, rank]), MASS]
@@ -210,11 +220,9 @@ def _measure(
             store(matrices, (2, lane, 0), crosses * share)
         shapes_from_moments(matrices, scale)
         for lane in range(count):
-            row = start + lane
-            store(out, (row, 0), load(matrices, (3, lane, 0)))
-            for channel in range(_N_CHANNELS):
-                own_look = rows[first + row, CHANNELS_AT + channel]
-                out[row, _FIRST_CHANNEL + channel] = matrices[3, lane, _FIRST_CHANNEL + channel] + own_look
+            row = np.uint32(start + lane)
+            own_look = where(is_channel, _channels_to_their_columns(load(rows, (first + row, 0))), 0)
+            store(out, (row, 0), load(matrices, (3, lane, 0)) + own_look)
             for rank in range(NEAR):
                 near[row, rank] = index[row, rank]
             if len(normals):

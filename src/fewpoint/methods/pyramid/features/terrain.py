@@ -15,7 +15,18 @@ from fewpoint.methods.pyramid.features import planes as plane_fits
 from fewpoint.methods.pyramid.features.columns import FIRM, HIGH, KEY_BITS, LOW, Footing, merge_extremes
 from fewpoint.methods.pyramid.features.planes import CLEARANCE, height_above
 from fewpoint.methods.pyramid.features.schema import HEIGHT_COLUMNS
-from fewpoint.ops.simd import WIDTH, absolute, aligned, kernel, lane_numbers, load, rough_log2, store, where
+from fewpoint.ops.simd import (
+    WIDTH,
+    absolute,
+    aligned,
+    allocating_kernel,
+    kernel,
+    lane_numbers,
+    load,
+    rough_log2,
+    store,
+    where,
+)
 from fewpoint.spatial import roofs as wide_roofs
 from fewpoint.spatial.lattice import Box
 from fewpoint.spatial.tree import Neighbours, Tree
@@ -123,7 +134,7 @@ def _neighbours(extremes: np.ndarray, squares: np.ndarray, reach: float) -> Neig
     return found
 
 
-@kernel
+@allocating_kernel
 def _fill_surfaces(
     extremes: np.ndarray,
     index: np.ndarray,
