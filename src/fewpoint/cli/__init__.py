@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Commands import what they need when they run, so `--help` is instant."""
 
+import atexit
 import gc
 import signal
 import sys
@@ -49,7 +50,8 @@ def main() -> None:
     # As an exception, a request to stop lets half-written files be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     # Importing Numba makes a great many objects and no garbage. Searching them often slows a short run.
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)  # and so does the last search, as the process ends
     try:
         with terminal.reporting():
             app(prog_name="fewpoint")

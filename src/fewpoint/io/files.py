@@ -13,6 +13,7 @@ import numpy as np
 
 from fewpoint.errors import FileError, blaming
 
+Stamp = tuple[int, int, int]
 PathLike = str | os.PathLike[str]
 
 
@@ -20,6 +21,13 @@ def check_readable(path: Path) -> None:
     with blaming(path), path.open("rb") as stream:
         if not stream.read(1):
             raise FileError(path, "the file is empty")
+
+
+def stamp_of(path: Path) -> Stamp:
+    """It changes when the file does, even if its modification time is set back."""
+    with blaming(path):
+        status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def is_same_file(one: Path, other: Path) -> bool:

@@ -1,6 +1,6 @@
 """The methods by name, and the recipe that a model is made from."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -11,7 +11,7 @@ from fewpoint._utils import extras
 from fewpoint._utils.settings import configured
 from fewpoint.errors import FileError, InputError, blaming
 from fewpoint.io import archive
-from fewpoint.io.files import PathLike
+from fewpoint.io.files import PathLike, Stamp, stamp_of
 from fewpoint.methods.interface import Classifier, Method
 from fewpoint.methods.networks.config import BASELINES, ENCODER, PRESETS, TRAINED, WITH_WEIGHTS, network_of
 from fewpoint.methods.pyramid.classifier.classifier import PyramidClassifier
@@ -71,9 +71,8 @@ class Recipe:
         from fewpoint.methods.networks.trained.scans import trained_method
 
         with blaming(self.weights):
-            status = Path(self.weights).stat()
-            version = status.st_ino, status.st_size, status.st_ctime_ns
-            return trained_method(_shared_net(Path(self.weights), version, self.method, self.device), self.seed)
+            path = Path(self.weights)
+            return trained_method(_shared_net(path, stamp_of(path), self.method, self.device), self.seed)
 
 
 def check_method(method: str, weights: PathLike | None, settings: Mapping[str, object] | None, device: str) -> None:
@@ -111,6 +110,6 @@ def load_weights(path: PathLike, method: str, device: str) -> tuple["TrainedNet"
 
 
 @lru_cache(1)
-def _shared_net(path: Path, version: Hashable, method: str, device: str) -> "TrainedNet":
+def _shared_net(path: Path, stamp: Stamp, method: str, device: str) -> "TrainedNet":
     """A recipe is built once to check it, and again for each fit. No model changes its network."""
     return load_weights(path, method, device)[0]

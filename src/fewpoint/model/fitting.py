@@ -13,7 +13,7 @@ from fewpoint.io import coordinates
 from fewpoint.methods.interface import LabelledTile, Method, State, shared_attributes
 from fewpoint.methods.registry import Recipe
 from fewpoint.model.conditions import conditions_of_example
-from fewpoint.model.model import Model
+from fewpoint.model.model import ExtractedTile, Model
 from fewpoint.spatial.attributes import varying
 from fewpoint.spatial.fingerprint import fingerprint
 from fewpoint.spatial.lattice import Lattice
@@ -30,6 +30,7 @@ class Example(NamedTuple):
     cloud: Cloud  # a working cloud: all of it, or a dense sample if it is on disk
     labels: np.ndarray | None = None  # if it is in memory: a code for each point, or -1
     open_on_disk: Callable[[Lattice], AbstractContextManager[Scan]] | None = None
+    keep_features: Callable[[Tile, ExtractedTile], None] | None = None  # is given them, if it is worked on whole
 
 
 class Census(NamedTuple):
@@ -61,7 +62,7 @@ def fit_model(
     def labelled_tiles() -> Iterator[LabelledTile]:
         for example, known_by in zip(examples, fingerprints, strict=True):
             with open_example(example, known_by) as scan:
-                yield from _labelled_tiles(model, scan, min(whole_points, TILE_POINTS))
+                yield from _labelled_tiles(model, scan, min(whole_points, TILE_POINTS), example)
 
     method.classifier.fit(labelled_tiles(), len(census.classes))
     return model
@@ -96,7 +97,7 @@ def _calibrate(recipe: Recipe, method: Method, samples: Sequence[Tile], cache: C
         warn(f"only some of the examples have {' and '.join(sorted(dropped))}, so it is not used")
 
 
-def _labelled_tiles(model: Model, scan: Scan, tile_points: int) -> Iterator[LabelledTile]:
+def _labelled_tiles(model: Model, scan: Scan, tile_points: int, example: Example) -> Iterator[LabelledTile]:
     """The features of one example. The model notes its profile, and any strays in it that are labelled."""
     state = conditions_of_example(scan.overview, model.attributes)
     if len(model.profiles) < MOST_PROFILES:
@@ -106,7 +107,9 @@ def _labelled_tiles(model: Model, scan: Scan, tile_points: int) -> Iterator[Labe
         labelled, codes, counts = excerpt.votes
         strays = model.find_strays(tile)
         model.labelled_strays = np.concatenate([model.labelled_strays, tile.cloud.xyz[labelled[strays[labelled] > 0]]])
-        features = model.extract(tile, excerpt.in_core, strays).features
-        if features is not None:
+        extracted = model.extract(tile, excerpt.in_core, strays)
+        if example.keep_features and excerpt.core is None:
+            example.keep_features(tile, extracted)
+        if (features := extracted.features) is not None:
             of_labelled = features._replace(row_of_point=features.row_of_point[labelled])
             yield LabelledTile(of_labelled, np.searchsorted(model.classes, codes).astype(np.int16), counts)

@@ -172,13 +172,8 @@ class Model:
             return ExtractedTile(None, strays, context)
 
         def extract_features() -> Features:
-            if len(spared) == len(suspects):
-                return self.method.extractor.extract_features(tile)
-            kept = np.flatnonzero(strays == 0)
-            features = self.method.extractor.extract_features(tile._replace(cloud=tile.cloud.select(kept)))
-            row_of_point = np.zeros(len(strays), features.row_of_point.dtype)
-            row_of_point[kept] = features.row_of_point
-            return features._replace(row_of_point=row_of_point)
+            is_stray = strays > 0 if len(spared) < len(suspects) else None
+            return self.method.extractor.extract_features(tile._replace(is_stray=is_stray))
 
         what = "features", self.recipe.noise, spared.tobytes()
         return ExtractedTile(self._kept(tile.fingerprint, what, len(tile.cloud), extract_features), strays, context)

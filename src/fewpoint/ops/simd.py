@@ -48,7 +48,7 @@ def allocating_kernel(function: Function) -> Function:
 
 def _compiled(function: Function, counts_references: bool) -> Function:
     kernel_cache.watch(function)
-    options: Any = {"nogil": True, "error_model": "numpy", "_nrt": counts_references}
+    options: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": counts_references}
     dispatcher: Any = numba.njit(**options)(function)
     dispatcher._cache = kernel_cache.cache_for(function)  # what cache=True would set
     return cast(Function, dispatcher)

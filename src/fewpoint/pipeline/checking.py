@@ -8,6 +8,7 @@ import numpy as np
 from fewpoint.cloud import LABELS, Cloud, spelling
 from fewpoint.errors import FileError, InputError, blaming, warn
 from fewpoint.io import formats
+from fewpoint.io.files import stamp_of
 from fewpoint.io.formats import las
 from fewpoint.labels import policy
 from fewpoint.labels.classes import ASPRS, GROUND, NOISE
@@ -16,7 +17,7 @@ from fewpoint.pipeline import decompression_cache, jobs
 from fewpoint.pipeline.corrections import Corrections
 from fewpoint.pipeline.output import CONFIDENCE, HEIGHT, Destination
 from fewpoint.pipeline.rules import Options
-from fewpoint.pipeline.scratch import ScanFile, stamp_of
+from fewpoint.pipeline.scratch import ScanFile
 
 PEEK_POINTS = 50_000
 _UNIT_DIGITS = 4  # at which the two kinds of foot are one

@@ -9,11 +9,12 @@ import numpy as np
 
 from fewpoint.cloud import LABELS, Cloud
 from fewpoint.errors import InputError, blaming
-from fewpoint.io import formats
+from fewpoint.io import files, formats
 from fewpoint.labels import policy
 from fewpoint.labels.legend import Legend
 from fewpoint.labels.policy import Tally
 from fewpoint.model.fitting import MAX_CLASSES
+from fewpoint.pipeline.held import HeldScan
 from fewpoint.pipeline.jobs import coordinates_stated, meridian_for
 from fewpoint.pipeline.store import LABEL
 from fewpoint.spatial.attributes import fields_of, only
@@ -44,11 +45,14 @@ class ExampleFile:
 class ExampleReader:
     """Reads the usable points of examples, with their codes in the field LABEL. It holds up to `room` of them."""
 
-    def __init__(self, field: str | None, attributes: Sequence[str], room: int, legend: Legend) -> None:
+    def __init__(
+        self, field: str | None, attributes: Sequence[str], room: int, legend: Legend, held: HeldScan | None
+    ) -> None:
         self.field = field
         self.attributes = attributes
         self.legend = legend
         self._room = room
+        self._held = held
 
     def survey(self, file: ExampleFile) -> ExampleFile:
         """Fill in all that is to be known of a file."""
@@ -75,7 +79,9 @@ class ExampleReader:
     def chunks(self, file: ExampleFile) -> Iterator[Cloud]:
         """In the file's own coordinates. None is empty."""
         file.n_left_alone = 0
-        for cloud in formats.chunks(file.path, fields=[*fields_of(*self.attributes), self.field or LABELS]):
+        fields = [*fields_of(*self.attributes), self.field or LABELS]
+        held = self.held_scan(file)
+        for cloud in held.read(fields) if held else formats.chunks(file.path, fields=fields):
             with blaming(file.path):
                 usable = policy.is_usable(cloud)
                 bare = only(cloud, self.attributes)
@@ -84,6 +90,10 @@ class ExampleReader:
                 labels = file.by_position(bare.xyz) if file.by_position else self._own_labels(file, cloud, usable)
             if len(bare):
                 yield bare.with_field(LABEL, labels)
+
+    def held_scan(self, file: ExampleFile) -> HeldScan | None:
+        """If the file is the scan that is to be labelled."""
+        return self._held if self._held and files.is_same_file(self._held.path, file.path) else None
 
     def _own_labels(self, file: ExampleFile, cloud: Cloud, usable: np.ndarray) -> np.ndarray:
         field = policy.label_field(cloud, self.field)

@@ -17,6 +17,7 @@ from fewpoint.model.conditions import Conditions
 from fewpoint.model.model import Model
 from fewpoint.model.prediction import UNFAMILIAR
 from fewpoint.pipeline import heights, store
+from fewpoint.pipeline.held import HeldScan
 from fewpoint.pipeline.rules import Options
 from fewpoint.pipeline.thinning import ThinnedTile
 from fewpoint.spatial.lattice import Box
@@ -35,6 +36,11 @@ class Job(NamedTuple):
     model_file: Path  # named by its contents
     device: str
     options: Options
+    held: HeldScan | None = None  # never on a cluster
+
+    @property
+    def held_chunks(self) -> list[Cloud] | None:
+        return self.held.chunks if self.held else None
 
     @property
     def model(self) -> Model:
@@ -63,7 +69,10 @@ def label_tile(job: Job, tile_job: TileJob) -> None:
         thinned = ThinnedTile(parts, core, model.lattice)
         excerpt = thinned.excerpt(conditions.white)
         tile = model.tile(excerpt, conditions, roofs)
-        prediction = model.predict(tile, excerpt, job.options.detail, main_part.scan.conditions.has_other_attributes)
+        extracted = (job.held and job.held.take_features(tile, main_part.scan)) or model.extract(tile, excerpt.in_core)
+        is_foreign = main_part.scan.conditions.has_other_attributes
+        prediction = model.classify(extracted, excerpt.in_core, excerpt.votes, job.options.detail, is_foreign)
+        del extracted
     answers = np.zeros(len(prediction.best), ANSWER)
     answers["best"] = prediction.best
     answers["noise"] = prediction.noise

@@ -14,6 +14,7 @@ from fewpoint.model.conditions import Conditions
 from fewpoint.pipeline import decompression_cache, groups, heights, jobs, spilling, store, workers, writing
 from fewpoint.pipeline.checking import Inspector
 from fewpoint.pipeline.corrections import Corrections
+from fewpoint.pipeline.held import HeldScan
 from fewpoint.pipeline.jobs import Job, TileJob
 from fewpoint.pipeline.report.plan import Layout, Plan
 from fewpoint.pipeline.report.sketch import Frame
@@ -107,10 +108,15 @@ class Survey:
             inspector.check_job()
 
     def label(
-        self, model_file: Path, device: str = "cpu", scheduler: str | None = None, tile_points: int = tiles.TILE_POINTS
+        self,
+        model_file: Path,
+        device: str = "cpu",
+        scheduler: str | None = None,
+        tile_points: int = tiles.TILE_POINTS,
+        held: HeldScan | None = None,
     ) -> list[dict[str, Any]]:
         """Returns a report for each scan that was written."""
-        job = Job(model_file, device, self.options)
+        job = Job(model_file, device, self.options, held)
         self._lattice = job.model.lattice
         self._find_receipts(model_file)
         with workers.runner(scheduler, self.scratch.folder) as run:

@@ -18,19 +18,18 @@ from fewpoint.io.formats import layers
 from fewpoint.labels import policy
 from fewpoint.labels.legend import Legend
 from fewpoint.labels.policy import LabelPolicy
-from fewpoint.methods.registry import Recipe
+from fewpoint.methods.registry import DEFAULT_METHOD, Recipe
 from fewpoint.model.conditions import check_not_in_degrees
 from fewpoint.model.fitting import MAX_CLASSES, Census, Example, check_classes, fit_model
 from fewpoint.model.model import Model
 from fewpoint.pipeline.example_files import THINNING, ExampleFile, ExampleReader, NoLabelField
 from fewpoint.pipeline.example_on_disk import ExampleOnDisk
+from fewpoint.pipeline.held import HELD_POINTS, HeldScan
 from fewpoint.pipeline.store import LABEL
 from fewpoint.spatial.blocks import column_side, in_sample
 from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.positions import working_positions
 from fewpoint.spatial.spacing import SAMPLE_POINTS
-
-HELD_POINTS = 3_000_000  # of all examples together. The rest go through scratch disk.
 
 _PEEK_POINTS = 1000
 
@@ -81,7 +80,9 @@ def _start_of(paths: Sequence[Path]) -> Cloud | None:
 class Examples:
     """Example files, read and checked. Their classes are known before the long work of `fit`."""
 
-    def __init__(self, recipe: Recipe, sources: Sources, held_points: int = HELD_POINTS) -> None:
+    def __init__(
+        self, recipe: Recipe, sources: Sources, held_points: int = HELD_POINTS, held: HeldScan | None = None
+    ) -> None:
         self.recipe = recipe
         self.sources = sources
         self._held_points = held_points
@@ -89,7 +90,7 @@ class Examples:
         self._layer_paths = [path for path in sources.examples if layers.is_layer(path)]
         self._scan_paths = [path for path in sources.examples if path not in self._layer_paths]
         field = field_of_scans(sources)
-        self._reader = ExampleReader(field, self._method.extractor.attributes, held_points, _legend_for(sources))
+        self._reader = ExampleReader(field, self._method.extractor.attributes, held_points, _legend_for(sources), held)
         self._files = [file for file in self._gather() if file.n_points]
         with blaming(", ".join(map(str, sources.examples or [path for _, path in sources.cutouts]))):
             self._blanks = self._blank_codes()
@@ -234,7 +235,11 @@ class Examples:
             if chunks[0].crs_info is None:
                 check_not_in_degrees(cloud, "--example-unit" if self.sources.scans else "--unit")
         labels = cloud.fields.pop(LABEL)
-        return Example(cloud, labels) if file.chunks else Example(cloud, open_on_disk=open_on_disk)
+        if not file.chunks:
+            return Example(cloud, open_on_disk=open_on_disk)
+        held = self._reader.held_scan(file)
+        is_reusable = self.recipe.method == DEFAULT_METHOD  # a network's blocks depend on the order of the points
+        return Example(cloud, labels, keep_features=held.keep_features if held and is_reusable else None)
 
     def _dense_sample(self, file: ExampleFile, share: float) -> Iterator[Cloud]:
         thinned = np.concatenate(file.thinned)

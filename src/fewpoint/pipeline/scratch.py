@@ -16,9 +16,9 @@ import msgspec
 
 from fewpoint.errors import FewpointError, FileError, blaming, warn
 from fewpoint.io import files
+from fewpoint.io.files import Stamp, stamp_of
 from fewpoint.pipeline.corrections import Corrections
 
-Stamp = tuple[int, int, int]
 Value = TypeVar("Value")
 
 DONE = "done"  # the name, or the ending, of a note that a part of the work is finished
@@ -66,13 +66,6 @@ def hash_of(*things: object) -> str:
     for thing in things:
         digest.update(thing if isinstance(thing, bytes) else repr(thing).encode())
     return digest.hexdigest()[:20]
-
-
-def stamp_of(path: Path) -> Stamp:
-    """It changes when the file does, even if its modification time is set back."""
-    with blaming(path):
-        status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def read_note(path: Path, kind: type[Value]) -> Value | None:

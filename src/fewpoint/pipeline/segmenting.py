@@ -15,6 +15,7 @@ from fewpoint.methods.registry import Recipe
 from fewpoint.model import storage
 from fewpoint.model.model import Model
 from fewpoint.pipeline.corrections import Corrections
+from fewpoint.pipeline.held import HeldScan
 from fewpoint.pipeline.labelling import Survey
 from fewpoint.pipeline.learning import Examples, Sources
 from fewpoint.pipeline.rules import Options
@@ -62,17 +63,18 @@ def segment_files(
     examples = () if isinstance(model_or_request, Model) else model_or_request.sources.examples
     survey = Survey(paths, outputs, options, overwrite, examples, corrections)
     survey.check_outputs()
+    held = HeldScan(paths[0]) if len(paths) == 1 and scheduler is None else None
     with survey.scratch.claimed():
         if isinstance(model_or_request, Model):
             model, model_file = _take_up(_as_learned(model_or_request, options), survey)
         else:
-            model, model_file = _learn(model_or_request, survey)
+            model, model_file = _learn(model_or_request, survey, held)
         classes = describe_classes(model, any(map(formats.is_las, outputs)))
         plants = [each for each in classes if each["code"] in VEGETATION]
         if options.vegetation_heights and len(plants) == 1:
             plants[0]["parted_by_height"] = True
         announce(classes)
-        reports = survey.label(model_file, model.recipe.device, scheduler, tile_points)
+        reports = survey.label(model_file, model.recipe.device, scheduler, tile_points, held)
         outcome = Outcome(model, classes, reports, survey.failed, survey.outputs_in_one_place)
         if report is not None and reports:
             _write_report(report, survey, outcome, overwrite)
@@ -134,7 +136,7 @@ def _take_up(model: Model, survey: Survey, model_file: Path | None = None) -> tu
     return model, model_file
 
 
-def _learn(request: FitRequest, survey: Survey) -> tuple[Model, Path]:
+def _learn(request: FitRequest, survey: Survey, held: HeldScan | None) -> tuple[Model, Path]:
     """A job that is resumed does not learn again, since it may have replaced its examples by its results."""
     scratch = survey.scratch
     key = hash_of(request, Path.cwd(), survey.options.vegetation_heights is None)
@@ -143,7 +145,7 @@ def _learn(request: FitRequest, survey: Survey) -> tuple[Model, Path]:
     for path in request.sources.examples:
         if scratch.replaced(path):
             raise FileError(path, "an unfinished run has labelled this example in place: repeat that run's command")
-    examples = Examples(*request)
+    examples = Examples(*request, held=held)
     survey.check_scans(examples.classes.tolist(), examples.names)
     model = _as_learned(examples.fit(scratch.folder), survey.options)
     note_left_alone(examples)

@@ -3,7 +3,7 @@
 Each leaves a file that says it is done.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -69,7 +69,7 @@ def spill_range(job: Job, scan: ScanFile, folder: Path, part: Range, may_keep_re
         return spilled
     model = job.model
     path, output = Path(scan.path), Path(scan.output)
-    keeps_records = may_keep_records and decompression_cache.is_worth_keeping(path)
+    keeps_records = may_keep_records and not job.held_chunks and decompression_cache.is_worth_keeping(path)
     fields = None if keeps_records else [*fields_of(*model.attributes), job.options.field]
     is_converted = formats.is_las(output) and not formats.is_las(path)
     with blaming(folder):
@@ -86,7 +86,7 @@ def spill_range(job: Job, scan: ScanFile, folder: Path, part: Range, may_keep_re
 
     numbers, filled, outermost = [], [], []
     has_labels = False
-    with blaming(path), closing(part.read(path, fields)) as clouds:
+    with blaming(path), closing(_read(job, path, part, fields)) as clouds:
         for chunk in parallel.imap(save, _prepared(job, scan, part, clouds), ahead=_CHUNKS_AHEAD):
             numbers.append(chunk.number)
             if len(chunk.working):
@@ -117,6 +117,10 @@ def take_overview(job: Job, scan: ScanFile, folder: Path, ranges: Sequence[Spill
     stored = store.Stored(folder, model.conditions(overview), footprint, any(each.has_labels for each in ranges))
     write_note(folder / DONE, stored)
     return stored
+
+
+def _read(job: Job, path: Path, part: Range, fields: list[str] | None) -> Generator[Cloud]:
+    yield from job.held_chunks or part.read(path, fields)
 
 
 def _prepared(job: Job, scan: ScanFile, part: Range, clouds: Iterator[Cloud]) -> Iterator[_Chunk]:

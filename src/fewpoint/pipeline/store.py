@@ -68,6 +68,16 @@ class Stored(NamedTuple):
         """Each point's place in its chunk's file."""
         return self.column(chunk, _RANKS)
 
+    def order(self) -> np.ndarray:
+        """For each point in the order of the runs, its place among the scan's usable points."""
+        by_chunk, first = [], 0
+        for chunk in np.unique(self.runs()[:, CHUNK]).tolist():
+            ranks = self.ranks(chunk)
+            by_chunk.append(np.empty_like(ranks))
+            by_chunk[-1][ranks] = np.arange(first, first + len(ranks), dtype=ranks.dtype)
+            first += len(ranks)
+        return np.concatenate(by_chunk)
+
     def column(self, chunk: int, name: str) -> np.ndarray:
         """In the order of the chunk's runs."""
         with safetensors.safe_open(_chunk_file(self.folder, chunk), "np") as columns:

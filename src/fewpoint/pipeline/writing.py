@@ -15,6 +15,7 @@ import numpy as np
 from fewpoint.cloud import Cloud
 from fewpoint.errors import FileError, blaming
 from fewpoint.io import formats
+from fewpoint.io.files import stamp_of
 from fewpoint.io.formats import las
 from fewpoint.labels import policy
 from fewpoint.labels.legend import Legend
@@ -24,7 +25,7 @@ from fewpoint.pipeline.jobs import ANSWER, Job, coordinates_stated
 from fewpoint.pipeline.output import CONFIDENCE, HEIGHT, Destination, Result
 from fewpoint.pipeline.ranges import Range
 from fewpoint.pipeline.report.sketch import Frame, Sketch
-from fewpoint.pipeline.scratch import DONE, Receipt, ScanFile, hash_of, read_note, read_receipt, stamp_of, write_note
+from fewpoint.pipeline.scratch import DONE, Receipt, ScanFile, hash_of, read_note, read_receipt, write_note
 from fewpoint.pipeline.stages import Stages
 from fewpoint.spatial.placeholders import has_position
 from fewpoint.spatial.positions import vertical_scale, working_positions
@@ -123,6 +124,7 @@ class _ScanWriter:
         legend = Legend(job.options.names_to_write(self.model.class_names), self.classes)
         self.destination = Destination(self.path, Path(write_job.scan.output), job.options.field, legend)
         self.part = part
+        self._held_chunks = job.held_chunks
         runs = write_job.stored.runs()
         self.runs = runs[_runs_of(part, runs)]
         self.sketch = write_job.frame and Sketch(write_job.frame)
@@ -132,7 +134,7 @@ class _ScanWriter:
 
     def chunks(self, later: Sequence[WrittenRange] = ()) -> Iterator[Cloud]:
         """Those of its range. After the last, the report and the sketch are complete, and cover `later` too."""
-        clouds = decompression_cache.read_again(self.path, self.job.stored.folder, self.part)
+        clouds = self._held_chunks or decompression_cache.read_again(self.path, self.job.stored.folder, self.part)
         for number, cloud in enumerate(clouds, self.part.first_chunk):
             if stamp_of(self.path) != self.job.scan.stamp:
                 raise FileError(self.path, "the file changed while it was being labelled")

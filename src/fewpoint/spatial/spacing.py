@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fewpoint._utils import parallel
 from fewpoint.cloud import Cloud
 from fewpoint.spatial.blocks import sample_columns
 from fewpoint.spatial.tree import Tree
@@ -23,6 +24,7 @@ _RESOLVED = 2.5  # cells in a spacing, from which on the cells merge only duplic
 _MOST_REFINEMENTS = 4
 _MOST_UNDERESTIMATE = 6  # on a grid that is finer still, a square holds too few points for the search
 _QUANTILES = 2048
+_POINTS_A_JOB = 2**15
 # Voxels suit an uneven scan when no more than this share of them have neighbours this many voxels away.
 _SPARSE_SHARE, _SPARSE_GAP = 0.45, 1.3
 
@@ -116,21 +118,35 @@ def _without_gaps(xyz: np.ndarray) -> np.ndarray:
 
 
 def _middle_and_size(xyz: np.ndarray) -> tuple[np.ndarray, float]:
-    axes = np.sort(xyz.T.copy(), axis=1)
-    low, middle, high = axes[:, len(xyz) * np.array([1, 5, 9]) // 10].T
-    return middle, float((high - low).max() or (axes[:, -1] - axes[:, 0]).max() or 1)
+    ranks = [0, *(len(xyz) * np.array([1, 5, 9]) // 10), -1]
+    least, low, middle, high, most = np.transpose(parallel.each(lambda axis: np.sort(axis)[ranks], xyz.T))
+    return middle, float((high - low).max() or (most - least).max() or 1)
 
 
 def _third_neighbours(xyz: np.ndarray, middle: np.ndarray, cell: float, n_leaves: int) -> np.ndarray:
     """A sample of the distances, on a grid that is refined from `cell` until it merges only duplicates."""
-    no_channels = np.empty((0, len(xyz)), np.float32)
     for refinement in range(_MOST_REFINEMENTS):
         width = cell / 8**refinement
         grid = Grid(middle - _OFF_CENTRE * width, width)
-        cells, _ = voxelise(xyz, no_channels, grid, grid.cube_at(middle))
-        tree = Tree.over(cells.rows, cells.squares)
+        centroids, squares = _centroids(xyz, grid, grid.cube_at(middle))
+        tree = Tree.over(centroids, squares)
         leaves = slice(None, None, max(len(tree.axes) // n_leaves, 1))
         distances = np.sqrt(tree.search(_UNBOUNDED, leaves).squared[:, 3])
-        if np.median(distances) >= _RESOLVED and len(cells.rows) > min(len(xyz) // 100, 1000):
+        if np.median(distances) >= _RESOLVED and len(centroids) > min(len(xyz) // 100, 1000):
             break
     return distances[distances < 0.9 * _UNBOUNDED] * np.float64(width)
+
+
+def _centroids(xyz: np.ndarray, grid: Grid, corner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the cells on that grid, and the square of each. They are found a few squares at a time."""
+
+    def of_squares(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cells, _ = voxelise(xyz.take(points, axis=0), np.empty((0, len(points)), np.float32), grid, corner)
+        return cells.rows[:, :3].copy(), cells.squares
+
+    squares = grid.lattice.squares(xyz)
+    starts = np.cumsum(squares.counts) - squares.counts
+    cuts = starts[1:][np.diff(starts // _POINTS_A_JOB) > 0]
+    centroids, by_job = zip(*parallel.each(of_squares, np.split(squares.order(), cuts)), strict=True)
+    firsts = np.cumsum([0, *(own[-1] + 1 for own in by_job[:-1])], dtype=np.int32)
+    return np.concatenate(centroids), np.concatenate([own + first for own, first in zip(by_job, firsts, strict=True)])

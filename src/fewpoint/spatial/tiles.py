@@ -38,6 +38,7 @@ class Tile(NamedTuple):
     roofs: Roofs | None = None
     fingerprint: Hashable = None  # equal for equal tiles, if their features are worth keeping
     by_square: bool = False  # whether each square of the core is to be a batch of its own
+    is_stray: np.ndarray | None = None  # for each point. A stray gives no features, and its row means nothing.
 
 
 def plan_cores(

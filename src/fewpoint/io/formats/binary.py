@@ -6,17 +6,9 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from fewpoint.errors import FileError, InputError, blaming
+from fewpoint.io.files import Stamp, stamp_of
 
 BLOCK_BYTES = 1 << 20
-
-Stamp = tuple[int, int, int]
-
-
-def stamp_of(path: Path) -> Stamp:
-    """It changes when the file does, even if its modification time is set back."""
-    with blaming(path):
-        status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def size_of(stream: BinaryIO) -> int:

@@ -95,9 +95,11 @@ class BlockExtractor:
             return BlockBatch(self.encoder, blocks, is_row)
 
         batches = []
-        row_of_point = np.empty(len(xyz), np.int64)
+        row_of_point = np.zeros(len(xyz), np.int64)
         n_rows = 0
-        for points, is_row in self._padded_batches(cut_blocks(xyz, self.side, self.seed)):
+        real = np.arange(len(xyz)) if tile.is_stray is None else np.flatnonzero(~tile.is_stray)
+        blocks = [real[block] for block in cut_blocks(xyz.take(real, axis=0), self.side, self.seed)]
+        for points, is_row in self._padded_batches(blocks):
             rows = slice(n_rows, n_rows + int(is_row.sum()))
             row_of_point[points[is_row]] = np.arange(rows.start, rows.stop)
             batches.append((rows, partial(make, points, is_row)))

@@ -12,6 +12,7 @@ from fewpoint._utils import progress
 from fewpoint.cloud import LABELS, UNLABELLED, Cloud
 from fewpoint.errors import FileError, InputError, blaming
 from fewpoint.io import files, formats
+from fewpoint.io.files import stamp_of
 from fewpoint.labels import policy
 from fewpoint.labels.legend import Legend
 from fewpoint.model import storage
@@ -23,7 +24,7 @@ from fewpoint.pipeline.painting.project import Project
 from fewpoint.pipeline.painting.results import Labels
 from fewpoint.pipeline.painting.survey import INDEX_BITS, renumbered
 from fewpoint.pipeline.rules import Options
-from fewpoint.pipeline.scratch import hash_of, stamp_of
+from fewpoint.pipeline.scratch import hash_of
 
 
 def export(project: Project, painting: Painting, what: str) -> Path:

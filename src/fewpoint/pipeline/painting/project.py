@@ -15,6 +15,7 @@ import msgspec
 from fewpoint._utils import parallel
 from fewpoint.errors import FileError, InputError, blaming, warn
 from fewpoint.io import files
+from fewpoint.io.files import stamp_of
 from fewpoint.labels.classes import ASPRS
 from fewpoint.labels.legend import is_same_name
 from fewpoint.labels.policy import LabelPolicy
@@ -33,7 +34,7 @@ from fewpoint.pipeline.painting.painting import Painting
 from fewpoint.pipeline.painting.results import Results
 from fewpoint.pipeline.painting.survey import Survey
 from fewpoint.pipeline.painting.teacher import Taught, Teacher
-from fewpoint.pipeline.scratch import hash_of, stamp_of, try_lock
+from fewpoint.pipeline.scratch import hash_of, try_lock
 
 _OTHER_POINTS = "these strokes were painted on other points than {} has now: choose another folder with -o"
 

@@ -10,7 +10,8 @@ from fewpoint.cloud import Cloud
 from fewpoint.errors import warn
 from fewpoint.io import coordinates
 from fewpoint.io.coordinates import CrsInfo
-from fewpoint.io.formats import binary, tabular
+from fewpoint.io.files import Stamp, stamp_of
+from fewpoint.io.formats import tabular
 from fewpoint.io.formats.e57 import positions
 from fewpoint.io.formats.e57.fields import Fields
 from fewpoint.io.formats.e57.scans import BLOCK_POINTS, Block, Scan, read_blocks, read_contents
@@ -32,7 +33,7 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
         fields = Fields(scans)
         fields.measure(blocks)
     else:
-        fields = _measured_fields(path, binary.stamp_of(path), scans)
+        fields = _measured_fields(path, stamp_of(path), scans)
 
     parts = (_as_cloud(block, fields) for block in blocks)
     for cloud in _regrouped(parts, count, size or count) if count else [_no_points()]:
@@ -41,7 +42,7 @@ def chunks(path: Path, size: int | None) -> Iterator[Cloud]:
 
 
 @lru_cache(_REMEMBERED_FILES)
-def _measured_fields(path: Path, stamp: binary.Stamp, scans: tuple[Scan, ...]) -> Fields:
+def _measured_fields(path: Path, stamp: Stamp, scans: tuple[Scan, ...]) -> Fields:
     """This takes a pass over the file. A job reads a scan several times, so it is kept until the `stamp` changes."""
     fields = Fields(scans)
     fields.measure(read_blocks(path, scans, fields.columns_to_measure))

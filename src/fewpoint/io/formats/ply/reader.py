@@ -9,6 +9,7 @@ import numpy as np
 
 from fewpoint.cloud import Cloud
 from fewpoint.errors import InputError
+from fewpoint.io.files import stamp_of
 from fewpoint.io.formats import binary, rows, storage, tabular
 from fewpoint.io.formats.binary import FilePart
 from fewpoint.io.formats.ply import lists, walking
@@ -92,7 +93,7 @@ def _find_elements(path: Path, stream: BinaryIO, header: Header, keep_bodies: bo
 
     A cloud that is read whole keeps those in memory, since it may outlive its file.
     """
-    stamp = binary.stamp_of(path)
+    stamp = stamp_of(path)
     bodies: Bodies = {}
     start = stream.tell()
     for place, element in enumerate(header.elements):

@@ -119,10 +119,10 @@ def _grow(
         class_weights[:] = 0
         for cell in order[first:last]:
             class_weights[classes[cell]] += weights[cell]
-        leaders[node] = class_weights.argmax()
+        leaders[node], n_present = _leader(class_weights)
         thresholds[node] = np.inf
         children[node] = node
-        if depth < most_depth and np.count_nonzero(class_weights) > 1:
+        if depth < most_depth and n_present > 1:
             luck = node * (WIDTH + 1) % (len(chances) - WIDTH - 1)
             start = int(chances[luck + WIDTH] * (columns.shape[1] - WIDTH))
             lane = _best_split(columns, classes, weights, order[first:last], start, chances[luck:], class_weights, sums)
@@ -136,6 +136,16 @@ def _grow(
                 n_nodes += 2
         node += 1
     return n_nodes
+
+
+@inline
+def _leader(class_weights: np.ndarray) -> tuple[int, int]:
+    """The heaviest class, and how many have any weight. Numba's `argmax` would have it import SciPy at every start."""
+    leader = n_present = 0
+    for code in range(len(class_weights)):
+        leader = code if class_weights[code] > class_weights[leader] else leader
+        n_present += class_weights[code] > 0
+    return leader, n_present
 
 
 @inline

@@ -1,6 +1,7 @@
 """What the examples fix before any label is read: the grid, and the scale of each channel."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ _EDGE_WEIGHTS = {
     "not_last_return": 0.3,
 }
 _LEAST_SPREAD = 0.02
+_ROUNDING = 1e-12  # the variance that a constant channel may seem to have
 
 
 class Calibration(NamedTuple):
@@ -39,10 +41,7 @@ class Calibration(NamedTuple):
 def calibrate(examples: Sequence[Tile], attributes: tuple[str, ...]) -> Calibration:
     clouds = calibration_samples([tile.cloud for tile in examples])
     samples = [Tile(cloud, attributes, tile.white) for cloud, tile in zip(clouds, examples, strict=True)]
-    grid, (ranges, contrast) = parallel.together(
-        lambda: choose_grid([cloud.xyz for cloud in clouds]), lambda: _channel_scales(samples, attributes)
-    )
-    return Calibration(grid, attributes, ranges, contrast)
+    return Calibration(choose_grid([cloud.xyz for cloud in clouds]), attributes, *_channel_scales(samples, attributes))
 
 
 def _channel_scales(samples: Sequence[Tile], attributes: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -51,8 +50,21 @@ def _channel_scales(samples: Sequence[Tile], attributes: tuple[str, ...]) -> tup
         if fields_of(attribute) == [attribute]:
             row[:] = channels.measure_range([sample.cloud[attribute] for sample in samples])
     range_of = dict(zip(attributes, ranges, strict=True))
-    spread = np.concatenate([channels.read_channels(sample, range_of) for sample in samples], axis=1).std(axis=1)
+    spread = _spread_of_channels(samples, range_of)
     weights = np.array([_EDGE_WEIGHTS[name] for name in CHANNELS])
     contrast = np.where(spread > 0, weights / np.maximum(spread, _LEAST_SPREAD), 0)
     # Half precision drops the last digits, which depend on the order of the points.
     return ranges, contrast.astype(np.float16).astype(np.float32)
+
+
+def _spread_of_channels(samples: Sequence[Tile], ranges: channels.Ranges) -> np.ndarray:
+    """Each one's standard deviation."""
+
+    def moments(sample: Tile, span: slice) -> np.ndarray:
+        values = channels.read_channels(sample._replace(cloud=sample.cloud.select(span)), ranges).astype(np.float64)
+        return np.array([values.sum(axis=1), np.vecdot(values, values)])
+
+    by_span = [each for sample in samples for each in parallel.by_span(partial(moments, sample), len(sample.cloud))]
+    mean, mean_square = np.sum(by_span, axis=0) / sum(len(sample.cloud) for sample in samples)
+    variance = mean_square - mean**2
+    return np.sqrt(np.where(variance > _ROUNDING, variance, 0))

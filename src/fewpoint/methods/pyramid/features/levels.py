@@ -60,6 +60,10 @@ class _BatchCells(NamedTuple):
 def build_pyramid(tile: Tile, calibration: Calibration) -> Pyramid:
     squares = calibration.grid.lattice.squares(tile.cloud.xyz)
     order = squares.order()
+    if tile.is_stray is not None:
+        counts = squares.counts - np.bincount(squares.of_point[tile.is_stray], minlength=len(squares.counts))
+        squares = Squares(squares.places[counts > 0], counts[counts > 0], squares.of_point[:0])
+        order = order.compress(~tile.is_stray.take(order))
     batches, in_core = _deal_batches(squares, order, tile)
     corner = _middle_cube(tile.cloud.xyz, squares, order, calibration.grid)
     core = tile.core and Box(*((np.array(tile.core) - np.tile(corner[:2], 2)) * SQUARE).tolist())
@@ -85,17 +89,18 @@ def _deal_batches(squares: Squares, order: np.ndarray, tile: Tile) -> tuple[list
     stretch = (ends - squares.counts // 2) // size
     starts_batch = np.diff(2 * stretch + in_core, prepend=-1) != 0
     firsts = np.flatnonzero(starts_batch | (in_core & tile.by_square))
-    batches: list[Points] = [*np.split(order, ends[firsts[1:] - 1])] if len(firsts) > 1 else [slice(None)]
+    is_all_at_once = len(firsts) == 1 and tile.is_stray is None
+    batches: list[Points] = [slice(None)] if is_all_at_once else [*np.split(order, ends[firsts[1:] - 1])]
     return batches, in_core[firsts]
 
 
 def _middle_cube(xyz: np.ndarray, squares: Squares, order: np.ndarray, grid: Grid) -> np.ndarray:
     """That of the middle point, from which float32 positions are measured. No stray can drag it away."""
     ends = np.cumsum(squares.counts)
-    middle = np.searchsorted(ends, len(xyz) // 2, "right")
+    middle = np.searchsorted(ends, len(order) // 2, "right")
     own = order[ends[middle] - squares.counts[middle] : ends[middle]]
     height = np.median(xyz[own[:: len(own) // 1000 + 1], 2])
-    return grid.cube_at([*xyz[order[len(xyz) // 2], :2], height])
+    return grid.cube_at([*xyz[order[len(order) // 2], :2], height])
 
 
 def _build_batch(batch: Tile, calibration: Calibration, corner: np.ndarray, wanted: Box | None) -> _BatchCells:
