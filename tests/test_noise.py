@@ -13,6 +13,7 @@ from scipy.interpolate import LinearNDInterpolator
 
 import fewpoint
 from fewpoint import Cloud, Segmenter, demo, find_noise
+from fewpoint.ops.simd import kernel
 from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.overview import Overview
 from fewpoint.spatial.point_tree import build_point_tree, points_within
@@ -247,6 +248,11 @@ def test_the_terrain_of_a_raw_survey(cli, shared, tmp_path):
     assert np.sqrt(np.nanmean(np.square(errors))) < 0.1
 
 
+@kernel
+def gather_within(tree, centre, radius, z_weight, stack, found):
+    return points_within(tree, centre, radius, z_weight, stack, found)
+
+
 @given(st.integers(0, 2**32 - 1), st.integers(1, 4000), st.sampled_from([20, 700]), st.booleans())
 def test_a_ball_or_a_circle_holds_the_points_that_it_should(seed, count, extent, in_plan):
     rng = np.random.default_rng(seed)
@@ -254,7 +260,7 @@ def test_a_ball_or_a_circle_holds_the_points_that_it_should(seed, count, extent,
     tree, order, _ = build_point_tree(xyz, Lattice(np.zeros(2), 256.0))
     assert sorted(order) == list(range(count))
     found, radius = np.empty((4, 5000), np.float32), rng.uniform(1, 40)
-    n_found = points_within(tree, tuple(tree.axes[0, :, 0]), radius, int(not in_plan), np.empty(256, np.int64), found)
+    n_found = gather_within(tree, tuple(tree.axes[0, :, 0]), radius, int(not in_plan), np.empty(256, np.int64), found)
     distances = np.linalg.norm((xyz - xyz[order[0]])[:, : 2 if in_plan else 3], axis=1)
     assert (distances < radius - 1e-3).sum() <= n_found <= (distances < radius + 1e-3).sum()
     np.testing.assert_allclose(np.sqrt(np.sort(found[3, :n_found])), np.sort(distances)[:n_found], atol=1e-3)

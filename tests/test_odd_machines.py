@@ -1,5 +1,6 @@
 """Installs that cannot be written, damaged kernel caches, forked processes and missing extras."""
 
+import ast
 import multiprocessing
 import os
 import resource
@@ -114,6 +115,33 @@ def test_kernels_run_where_no_cache_folder_can_be_made(install):
     (install.folder / "home").touch()
     assert install.run() == (21, True)
     assert not list(install.folder.rglob("*.nbi"))
+
+
+def test_no_kernel_calls_another_since_the_cache_keeps_nothing_to_link_to():
+    def marked(function, marks):
+        return any(getattr(mark, "id", None) in marks for mark in getattr(function, "decorator_list", ()))
+
+    n_calls = 0
+    trees = {path: ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}
+    kernels = {
+        path: {each.name for each in tree.body if marked(each, ("kernel", "allocating_kernel"))}
+        for path, tree in trees.items()
+    }
+    public = {name for names in kernels.values() for name in names if not name.startswith("_")}
+    for path, tree in trees.items():
+        for function in (each for each in tree.body if marked(each, ("kernel", "allocating_kernel", "inline"))):
+            called = {getattr(node.func, "id", None) for node in ast.walk(function) if isinstance(node, ast.Call)}
+            assert not called & (kernels[path] | public), function.name
+            n_calls += len(called)
+    assert n_calls > 100
+
+
+def test_the_main_job_starts_without_scipy_or_pytorch(cli, scan):
+    job = "segment", scan, "--examples", scan, "-o", "out.laz", "--overwrite"
+    cli(*job)  # compiling does import SciPy
+    imported = cli.run(*job, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
+    assert "numba" in imported
+    assert not {"scipy.linalg", "scipy.spatial", "torch"} & set(imported)
 
 
 def copy_scan(path):

@@ -268,8 +268,11 @@ def _rows(values: np.ndarray, picked: np.ndarray | slice) -> np.ndarray:
     """values[picked]. For many indices `take` is several times as quick, but would first copy a strided array."""
     if isinstance(picked, slice) or picked.dtype.kind not in "iu" or picked.ndim != 1 or not values.flags.c_contiguous:
         return values[picked]
+    if len(picked) and not -len(values) <= int(picked.min()) <= int(picked.max()) < len(values):
+        raise IndexError(f"an index is out of range for {len(values):,} points")
     out = np.empty((len(picked), *values.shape[1:]), values.dtype)
-    parallel.by_span(lambda span: values.take(picked[span], axis=0, out=out[span]), len(picked))
+    # If it had to check the indices itself, it would fill a buffer first.
+    parallel.by_span(lambda span: values.take(picked[span], axis=0, out=out[span], mode="wrap"), len(picked))
     return out
 
 

@@ -40,7 +40,7 @@ def project(view: View, region: np.ndarray, square: int, xyz: np.ndarray, offset
     points, pixels, positions = np.empty(len(xyz), np.int32), np.empty((len(xyz), 2)), np.empty((len(xyz), 3))
     target, axes = np.array(view.target), np.array(view.axes)
     eye = target, axes, view.focal, view.distance, view.is_parallel
-    count = _project(xyz, offset, _cuts(view), *eye, region, points, pixels, positions)
+    count = _project(xyz, offset, is_uncut(view, xyz, offset), *eye, region, points, pixels, positions)
     seen = Seen(np.full(count, square), points[:count], pixels[:count], positions[:count], np.full(count, gap))
     return seen.select(np.arange(count))  # copies, which free the room that was not needed
 
@@ -99,7 +99,7 @@ def _are_uncut(xyz: np.ndarray, offset: np.ndarray, cuts: np.ndarray) -> np.ndar
 def _project(
     xyz: np.ndarray,
     offset: np.ndarray,
-    cuts: np.ndarray,
+    uncut: np.ndarray,
     target: np.ndarray,
     axes: np.ndarray,
     focal: float,
@@ -111,7 +111,6 @@ def _project(
     positions: np.ndarray,
 ) -> int:
     height, width = region.shape
-    uncut = _are_uncut(xyz, offset, cuts)
     shift = offset - target
     count = 0
     for point in range(len(xyz)):

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 from numba.core import caching, serialize
 from numba.core.runtime import rtsys
@@ -50,8 +51,14 @@ class _KernelCache(caching.FunctionCache):
         return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
+        """Numba would also keep the kernel's LLVM code, for other kernels to link to, and parse it at every start.
+
+        Only Python calls a kernel. So a module that holds just the name of its entry point is kept instead.
+        """
+        entry_point = f'define void @"{data.fndesc.llvm_cpython_wrapper_name}"() {{ ret void }}'
+        data.library._shared_module = llvm.parse_assembly(entry_point)
         with suppress(OSError):  # such as a full disk
-            super().save_overload(sig, data)
+            super().save_overload(sig, data._replace(type_annotation=""))
 
 
 class _CheckedFiles(caching.IndexDataCacheFile):

@@ -35,6 +35,7 @@ _LANE_NUMBERS = ir.Constant(_INTS, list(range(WIDTH)))
 def kernel(function: Function) -> Function:
     """Compile on first use and keep the result on disk. The GIL is released, and division follows NumPy.
 
+    Only Python may call a kernel; what kernels share is `inline`.
     It works on the arrays that it is given, and can neither make nor return one. So it counts no references, which
     takes an atomic step each time that an array is passed on, and makes threads that share the array wait.
     """

@@ -17,6 +17,8 @@ from fewpoint.spatial.tiles import Tile
 
 HELD_POINTS = 3_000_000  # of all examples together. The rest go through scratch disk.
 
+_COMPARED = 101  # one point in so many shows whether both were brought to the same working positions
+
 
 class HeldScan:
     """What learning has left of the one scan of a job. Until then, and if it is no example, it holds nothing."""
@@ -60,7 +62,7 @@ class HeldScan:
         if (tile.attributes, tile.white, tile.spacing) != (whole.attributes, whole.white, whole.spacing):
             return None
         order = scan.order()
-        if not np.array_equal(whole.cloud.xyz.take(order, axis=0), tile.cloud.xyz):
+        if not np.array_equal(whole.cloud.xyz[order[::_COMPARED]], tile.cloud.xyz[::_COMPARED]):
             return None
         in_order = features._replace(row_of_point=features.row_of_point.take(order))
         return ExtractedTile(in_order, strays.take(order), context)

@@ -87,7 +87,9 @@ def spill_range(job: Job, scan: ScanFile, folder: Path, part: Range, may_keep_re
     numbers, filled, outermost = [], [], []
     has_labels = False
     with blaming(path), closing(_read(job, path, part, fields)) as clouds:
-        for chunk in parallel.imap(save, _prepared(job, scan, part, clouds), ahead=_CHUNKS_AHEAD):
+        prepared = _prepared(job, scan, part, clouds)
+        # Chunks that are held need no reading meanwhile, so each may have all the threads.
+        for chunk in map(save, prepared) if job.held_chunks else parallel.imap(save, prepared, ahead=_CHUNKS_AHEAD):
             numbers.append(chunk.number)
             if len(chunk.working):
                 filled.append(chunk.number)
@@ -130,7 +132,8 @@ def _prepared(job: Job, scan: ScanFile, part: Range, clouds: Iterator[Cloud]) ->
     first = part.first_point
     for number, as_read in enumerate(clouds, part.first_chunk):
         cloud = coordinates_stated(as_read, options.unit)
-        working, usable = working_chunk(model, cloud, model.attributes, scan.meridian, is_first=first == 0)
+        is_first = first == 0 and not job.held_chunks  # an example is in the model's unit
+        working, usable = working_chunk(model, cloud, model.attributes, scan.meridian, is_first)
         stored = policy.stored_labels(cloud, options.field, legend)
         settled = scan.corrections.read(first, stored) if scan.corrections else None
         may_change = options.may_change(cloud, stored, classes, settled)

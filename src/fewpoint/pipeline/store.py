@@ -17,6 +17,7 @@ from fewpoint.cloud import COLOUR, UNLABELLED, Cloud
 from fewpoint.errors import blaming
 from fewpoint.io import files
 from fewpoint.model.conditions import Conditions
+from fewpoint.ops.simd import kernel
 from fewpoint.spatial.attributes import USUAL, fields_of
 from fewpoint.spatial.crowds import Votes
 from fewpoint.spatial.lattice import Box, Lattice, codes_of, places_of
@@ -214,21 +215,39 @@ def _chunk_file(folder: Path, number: int) -> Path:
 def spill_chunk(folder: Path, number: int, cloud: Cloud, lattice: Lattice) -> SpilledChunk:
     """Write one working cloud, which holds at least one point."""
     squares = lattice.squares(cloud.xyz)
-    order = squares.order()
-    ranks = np.empty(len(cloud), np.uint32)
-    ranks[order] = np.arange(len(cloud), dtype=np.uint32)
-    columns = {name: values[order] for name, values in cloud.fields.items()}
-    columns |= {XYZ: cloud.xyz.take(order, axis=0), _RANKS: ranks}
-    files.save_arrays(_chunk_file(folder, number), columns)
-
     firsts = np.cumsum(squares.counts) - squares.counts
     runs = np.c_[squares.places, np.full(len(firsts), number), firsts, squares.counts]
-    x, y, _ = cloud.xyz.T
-    inner = np.percentile(cloud.xyz[:: len(x) // 5000 + 1, :2], [_STRAY_PERCENT, 100 - _STRAY_PERCENT], axis=0)
-    footprint = Footprint([x.min(), y.min(), x.max(), y.max()], inner.ravel().tolist())
-    bare = Cloud(cloud.xyz)
-    bare.update({name: values for name, values in cloud.fields.items() if not name.startswith(OWN_PREFIX)})
-    return SpilledChunk(runs, footprint, Overview.of(bare, lattice))
+
+    def save() -> None:
+        order = squares.order()
+        ranks = np.empty(len(cloud), np.uint32)
+        ranks[order] = np.arange(len(cloud), dtype=np.uint32)
+        columns = {name: values.take(order) for name, values in cloud.fields.items()}
+        files.save_arrays(_chunk_file(folder, number), columns | {XYZ: cloud.xyz.take(order, axis=0), _RANKS: ranks})
+
+    def survey() -> SpilledChunk:
+        bare = Cloud(cloud.xyz)
+        bare.update({name: values for name, values in cloud.fields.items() if not name.startswith(OWN_PREFIX)})
+        return SpilledChunk(runs, _footprint_of(cloud.xyz), Overview.of(bare, lattice))
+
+    return parallel.together(save, survey)[1]
+
+
+def _footprint_of(xyz: np.ndarray) -> Footprint:
+    outer = np.array([np.inf, np.inf, -np.inf, -np.inf])
+    _widen_box(xyz, outer)
+    inner = np.percentile(xyz[:: len(xyz) // 5000 + 1, :2], [_STRAY_PERCENT, 100 - _STRAY_PERCENT], axis=0)
+    return Footprint(outer.tolist(), inner.ravel().tolist())
+
+
+@kernel
+def _widen_box(xyz: np.ndarray, box: np.ndarray) -> None:
+    """In one pass, where NumPy would take four slow ones."""
+    x0, y0, x1, y1 = box[0], box[1], box[2], box[3]
+    for point in range(len(xyz)):
+        x0, x1 = min(x0, xyz[point, 0]), max(x1, xyz[point, 0])
+        y0, y1 = min(y0, xyz[point, 1]), max(y1, xyz[point, 1])
+    box[0], box[1], box[2], box[3] = x0, y0, x1, y1
 
 
 def _box_around(boxes: Sequence[list[float]]) -> list[float]:

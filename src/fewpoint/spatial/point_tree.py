@@ -5,7 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fewpoint._utils import parallel
-from fewpoint.ops.simd import WIDTH, bits, clamped, count_bits, kernel, lane_numbers, load, lowest_bit, packed, store
+from fewpoint.ops.simd import (
+    WIDTH,
+    bits,
+    clamped,
+    count_bits,
+    inline,
+    kernel,
+    lane_numbers,
+    load,
+    lowest_bit,
+    packed,
+    store,
+)
 from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.tree import Tree, squared_gap
 from fewpoint.spatial.voxels import SQUARE, SQUARE_BITS, spread_bits
@@ -96,7 +108,7 @@ def _arrange(keys: np.ndarray, own: np.ndarray, unsorted: np.ndarray, order: np.
             points[i, axis] = unsorted[index, axis]
 
 
-@kernel
+@inline
 def points_within(tree: Tree, centre: tuple, radius: float, z_weight: int, stack: np.ndarray, found: np.ndarray) -> int:
     """Gather the points within a ball or, if `z_weight` is 0, within a circle in plan. Returns how many.
 

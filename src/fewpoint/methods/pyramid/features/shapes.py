@@ -136,7 +136,7 @@ def _covariance(moments: np.ndarray, table: int, one: int, other: int, scale: np
     return (load(moments, (table, one, 0)) - product_of_means) * (scale * scale)
 
 
-@kernel
+@inline
 def shapes_from_moments(matrices: np.ndarray, scale: np.float32) -> None:
     """The shapes of sixteen groups of cells at once, in five 16 x 16 matrices.
 
