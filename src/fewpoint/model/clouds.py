@@ -23,7 +23,7 @@ from fewpoint.model.prediction import Detail, Prediction
 from fewpoint.spatial.attributes import varying
 from fewpoint.spatial.fingerprint import fingerprint
 from fewpoint.spatial.scan import ScanInMemory, excerpts, working_cloud
-from fewpoint.spatial.tiles import TILE_POINTS
+from fewpoint.spatial.tiles import tile_points_for
 
 _ROWS_AT_ONCE = 2048
 
@@ -85,7 +85,7 @@ def predict(
     if scan is None or state is None:
         prediction = model.blank_prediction(len(cloud), detail)
     else:
-        prediction = model.predict_scan(scan, state, min(whole_points, TILE_POINTS), detail)
+        prediction = model.predict_scan(scan, state, tile_points_for(whole_points), detail)
         if scan.thinning:
             prediction = prediction.take(scan.thinning.stand_ins)
         if not placed.all():
@@ -151,7 +151,7 @@ def _extracted(
     model: Model, placed: np.ndarray, scan: ScanInMemory, state: Conditions, whole_points: int
 ) -> Iterator[_RealPoints]:
     indices = _users_indices(placed, scan)
-    for tile, excerpt in model.tiles_of(scan, state, excerpts(scan, min(whole_points, TILE_POINTS))):
+    for tile, excerpt in model.tiles_of(scan, state, excerpts(scan, tile_points_for(whole_points))):
         features, strays, context = model.extract(tile, excerpt.in_core)
         real = strays[excerpt.in_core] == 0
         rows = indices[:0] if features is None else features.row_of_point[excerpt.in_core][real]

@@ -18,7 +18,7 @@ from fewpoint.spatial.attributes import varying
 from fewpoint.spatial.fingerprint import fingerprint
 from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.scan import Scan, ScanInMemory, excerpts
-from fewpoint.spatial.tiles import TILE_POINTS, Tile
+from fewpoint.spatial.tiles import Tile, tile_points_for
 
 MAX_CLASSES = 256
 MOST_PROFILES = 64
@@ -62,7 +62,7 @@ def fit_model(
     def labelled_tiles() -> Iterator[LabelledTile]:
         for example, known_by in zip(examples, fingerprints, strict=True):
             with open_example(example, known_by) as scan:
-                yield from _labelled_tiles(model, scan, min(whole_points, TILE_POINTS), example)
+                yield from _labelled_tiles(model, scan, tile_points_for(whole_points), example)
 
     method.classifier.fit(labelled_tiles(), len(census.classes))
     return model

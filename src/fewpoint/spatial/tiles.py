@@ -13,9 +13,10 @@ from fewpoint.spatial.lattice import Box
 from fewpoint.spatial.roofs import Roofs
 from fewpoint.spatial.spacing import Spacing
 
-TILE_POINTS = 6_000_000  # the memory that a tile may take, counted in points of its core
+TILE_POINTS = 8_000_000  # the memory that a tile may take, counted in points of its core
 WIDEST = 512  # squares across a tile. Beyond that, float32 loses the positions within a voxel.
 
+_TILE_POINTS_A_WHOLE_ONE = 2.5
 _HALO_POINT_COST = 0.35
 # A square also pays for its coarse cells. Where points are sparse, those are as many as the points, and dearer.
 _SPARSE_POINT_COST = 8
@@ -39,6 +40,11 @@ class Tile(NamedTuple):
     fingerprint: Hashable = None  # equal for equal tiles, if their features are worth keeping
     by_square: bool = False  # whether each square of the core is to be a batch of its own
     is_stray: np.ndarray | None = None  # for each point. A stray gives no features, and its row means nothing.
+
+
+def tile_points_for(whole_points: int) -> int:
+    """The size of tile that takes the memory of a whole scan of that many points, whose features are all held."""
+    return min(int(_TILE_POINTS_A_WHOLE_ONE * whole_points), TILE_POINTS)
 
 
 def plan_cores(

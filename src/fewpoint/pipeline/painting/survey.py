@@ -22,7 +22,7 @@ from fewpoint.pipeline.painting import edits
 from fewpoint.pipeline.painting.intake import INDEX, OWN, THIN_LEVEL, Intake, is_in_level
 from fewpoint.spatial.lattice import codes_of
 
-TILE_POINTS = 3_000_000  # half the usual, since the user waits for one. An export cuts the same tiles.
+TILE_POINTS = 3_000_000  # under half the usual, since the user waits for one. An export cuts the same tiles.
 WHOLE_POINTS = 2_000_000  # up to here, all points are drawn and all features are kept
 MOST_CLASSES = 64
 INDEX_BITS = 32
