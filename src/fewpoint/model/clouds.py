@@ -20,6 +20,7 @@ from fewpoint.model.fitting import Census, Example, check_classes, fit_model
 from fewpoint.model.history import History, Labels
 from fewpoint.model.model import Model
 from fewpoint.model.prediction import Detail, Prediction
+from fewpoint.ops.simd import kernel
 from fewpoint.spatial.attributes import varying
 from fewpoint.spatial.fingerprint import fingerprint
 from fewpoint.spatial.scan import ScanInMemory, excerpts, working_cloud
@@ -103,26 +104,37 @@ def predict(
 def transform(model: Model, cloud: Cloud, whole_points: int) -> np.ndarray:
     """Points x `model.feature_columns`. A stray, and a point with no position, have NaN."""
     placed, scan, state = _open(model, cloud, whole_points)
-    columns = list(model.feature_columns)
-    out = np.full((len(cloud), len(columns)), np.nan, np.float32)
-    if scan is None or state is None:
-        return out
-    for features, rows, points, _ in _extracted(model, placed, scan, state, whole_points):
-        if features is None:
-            continue
-        for span, make_batch in features.batches:
-            own = np.flatnonzero((rows >= span.start) & (rows < span.stop))
-            _copy_rows(make_batch(), rows[own] - span.start, columns, out, points[own])
-    if scan.thinning:
+    columns = np.array(list(model.feature_columns), np.uint32)
+    out = np.empty((len(cloud), len(columns)), np.float32)
+    has_features = np.zeros(len(cloud), bool)
+    if scan is not None and state is not None:
+        for features, rows, points, _ in _extracted(model, placed, scan, state, whole_points):
+            by_row = np.argsort(rows)  # so that the features are read in their own order
+            rows, points = rows[by_row], points[by_row]
+            for span, make_batch in features.batches if features else ():
+                own = slice(*np.searchsorted(rows, np.array([span.start, span.stop], rows.dtype)))
+                _copy_rows(make_batch(), rows[own] - span.start, columns, out, points[own])
+            has_features[points] = True
+    out[~has_features] = np.nan
+    if scan is not None and scan.thinning:
         out[placed] = out[_users_indices(placed, scan)[scan.thinning.stand_ins]]
     return out
 
 
-def _copy_rows(batch: Batch, rows: np.ndarray, columns: list[int], out: np.ndarray, points: np.ndarray) -> None:
+def _copy_rows(batch: Batch, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, points: np.ndarray) -> None:
     def copy(span: slice) -> None:
-        out[points[span]] = batch.matrix(rows[span]).take(columns, axis=1)
+        _scatter(np.ascontiguousarray(batch.matrix(rows[span])), columns, points[span], out)
 
     parallel.each(copy, parallel.spans(len(rows), _ROWS_AT_ONCE))
+
+
+@kernel
+def _scatter(matrix: np.ndarray, columns: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    """`out[points] = matrix[:, columns]`, without the copy in between."""
+    for row in range(len(points)):
+        point = np.uint64(points[row])
+        for column in range(len(columns)):
+            out[point, column] = matrix[row, columns[column]]
 
 
 def suggest(model: Model, cloud: Cloud, whole_points: int, count: int) -> np.ndarray:

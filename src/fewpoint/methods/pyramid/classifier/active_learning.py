@@ -4,7 +4,6 @@ import numpy as np
 
 from fewpoint.methods.interface import Context, Features
 from fewpoint.methods.pyramid.classifier.classifier import PyramidClassifier
-from fewpoint.methods.pyramid.classifier.familiarity import squared_distances
 from fewpoint.methods.pyramid.classifier.feature_weights import stretch_of
 from fewpoint.methods.pyramid.classifier.ridge import leaders
 
@@ -55,8 +54,8 @@ class Pool:
 
 def _cover_greedily(candidates: np.ndarray, labelled: np.ndarray, doubt: np.ndarray, count: int) -> list[int]:
     """Each time, the candidate that most shortens the way from the doubtful ones to something labelled."""
-    between = squared_distances(candidates, candidates)
-    gaps = squared_distances(candidates, labelled).min(axis=1)
+    between = _squared_distances(candidates, candidates)
+    gaps = _squared_distances(candidates, labelled).min(axis=1)
     picks: list[int] = []
     for _ in range(count):
         gains = np.maximum(gaps - between, 0) @ doubt
@@ -64,3 +63,8 @@ def _cover_greedily(candidates: np.ndarray, labelled: np.ndarray, doubt: np.ndar
         picks.append(int(gains.argmax()))
         gaps = np.minimum(gaps, between[picks[-1]])
     return picks
+
+
+def _squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Rows x others."""
+    return np.maximum(np.vecdot(rows, rows)[:, None] + np.vecdot(others, others) - 2 * rows @ others.T, 0)

@@ -55,11 +55,6 @@ class Familiarity(NamedTuple):
         return 1 / (1 + remoteness**_STEEPNESS)
 
 
-def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Rows x others."""
-    return np.maximum(np.vecdot(rows, rows)[:, None] + np.vecdot(others, others) - 2 * rows @ others.T, 0)
-
-
 def nearest_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """From each row to the nearest of the others."""
     closeness = others @ rows.T

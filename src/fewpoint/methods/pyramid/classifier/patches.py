@@ -71,9 +71,12 @@ def _join_touching(
     near: np.ndarray, cells: np.ndarray, classes: np.ndarray, pair_of_cell: np.ndarray, root: np.ndarray
 ) -> None:
     for pair in range(len(cells)):
+        own = find_root(root, pair)
         for neighbour in near[cells[pair]]:
             other = pair_of_cell[neighbour]
             if other >= 0 and classes[other] == classes[pair]:
-                root[find_root(root, pair)] = find_root(root, other)
+                theirs = find_root(root, other)
+                root[max(own, theirs)] = min(own, theirs)
+                own = min(own, theirs)
     for pair in range(len(cells)):
         root[pair] = find_root(root, pair)

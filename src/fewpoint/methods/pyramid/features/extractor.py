@@ -17,7 +17,7 @@ from fewpoint.methods.pyramid.features.columns import find_firm
 from fewpoint.methods.pyramid.features.levels import FINE_LEVELS, Pyramid, build_pyramid
 from fewpoint.methods.pyramid.features.schema import LEVELS, SURROUNDING_LEVELS, feature_names
 from fewpoint.methods.pyramid.features.surroundings import Sums, surroundings
-from fewpoint.ops.simd import WIDTH, aligned
+from fewpoint.ops.simd import WIDTH, aligned, kernel, load, store
 from fewpoint.spatial.attributes import USUAL
 from fewpoint.spatial.lattice import Lattice
 from fewpoint.spatial.tiles import Tile
@@ -26,6 +26,7 @@ from fewpoint.spatial.voxels import Grid
 
 _REACH = 6  # of a cell's neighbourhood, in its own widths
 _CELLS_A_JOB = 16_384
+_CELLS_COPIED = 64
 _COARSE_TABLE = 5  # its place among a batch's tables
 
 
@@ -63,7 +64,11 @@ class PyramidBatch(NamedTuple):
         return self.tables[_COARSE_TABLE]
 
     def matrix(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return np.concatenate([table.values[table.row_of_cell[rows]] for table in self.tables], axis=1)
+        values, rows_of_cells = zip(*self.tables, strict=True)
+        cells = rows_of_cells[0][rows]  # the first table has a row for each cell, so this only checks them
+        out = np.empty((len(cells), sum(table.shape[1] for table in values)), np.float32)
+        _copy_rows(values, rows_of_cells, np.ascontiguousarray(cells), out)
+        return out
 
     def cells_at(self, level: int) -> np.ndarray:
         """For each base cell, the cell of that level that holds it. They rise from 0."""
@@ -244,3 +249,18 @@ def _segment_table(
 ) -> Table:
     of_base_cell = segment[parent]
     return Table(segments.segment_features(level1, segment, of_base_cell, base_shapes, heights), of_base_cell)
+
+
+@kernel
+def _copy_rows(
+    tables: tuple[np.ndarray, ...], rows_of_cells: tuple[np.ndarray, ...], cells: np.ndarray, out: np.ndarray
+) -> None:
+    """A few cells at a time, so that many rows are on their way from memory while `out` stays in the cache."""
+    for first in range(0, len(cells), _CELLS_COPIED):
+        column = 0
+        for number in range(len(tables)):
+            table, row_of_cell = tables[number], rows_of_cells[number]
+            for place in range(first, min(first + _CELLS_COPIED, len(cells))):
+                for part in range(0, table.shape[1], WIDTH):
+                    store(out, (place, column + part), load(table, (row_of_cell[cells[place]], part)))
+            column += table.shape[1]
