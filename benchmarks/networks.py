@@ -1,6 +1,7 @@
 """The golden episode, with all four blocks encoded afresh, beside the plain PyTorch yardstick.
 
 `python networks.py` times the CPU. `python networks.py cuda` times a GPU.
+`python networks.py trained tfs3d-t` times one trained network.
 """
 
 import sys
@@ -48,7 +49,7 @@ def training_free(plain, task):
         row(name, f"{yardstick:.2f}", *rates, f"{yardstick / times[2]:.0f}", f"{peak:.0f}")
 
 
-def trained(plain, task):
+def trained(plain, task, names=("tfs3d-t", "seg-pn", "taylorseg-pn")):
     import torch
 
     from fewpoint.benchmark.trained import TrainedModel
@@ -58,7 +59,7 @@ def trained(plain, task):
     heading("network", "plain.py, s", "episodes/s", "times as fast", "training step, s", "over plain.py's inference")
     with tempfile.TemporaryDirectory() as scratch, parallel.threads(2):
         data = Dataset(unpack_s3dis(scratch), "s3dis")
-        for name in ("tfs3d-t", "seg-pn", "taylorseg-pn"):
+        for name in names:
             golden = np.load(SHARED / f"golden/{name}.npz")
             net = TrainedNet(TRAINED[name], golden).eval()
             net.load_state_dict(
@@ -140,4 +141,4 @@ if __name__ == "__main__":
         torch.set_num_threads(2)
         for part in (training_free, trained, harness):
             if choice in ("all", part.__name__):
-                part(load_shared("golden/plain.py"), golden_task())
+                part(load_shared("golden/plain.py"), golden_task(), *filter(None, [sys.argv[2:]]))

@@ -117,7 +117,7 @@ def _render(panel: Panel, colours: Mapping[int, str], side: int) -> Image.Image:
     screen, depth = _project(panel.xyz, panel.elevation)
     sample = screen[:, :: len(depth) // _FRAMING_POINTS + 1]
     low, high = np.percentile(sample, _FRAMED_PERCENTILES, axis=1)[..., None]
-    dot = int(np.clip(2 * side / np.sqrt(len(depth)), *_DOT_PIXELS))
+    dot = int(np.clip(np.ceil(2 * side / np.sqrt(len(depth))), *_DOT_PIXELS))
     pixel = (high - low).max() / (side - dot - 1) or 1
 
     shape = ((high - low)[:, 0] / pixel).astype(int) + dot + 1
