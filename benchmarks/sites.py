@@ -1,4 +1,4 @@
-"""The default method on the real sites: `python sites.py speed|ablation|suggest|trust|plenty|refit`."""
+"""The default method on the real sites: `python sites.py speed|forest|ablation|suggest|trust|plenty|refit`."""
 
 import json
 import sys
@@ -29,34 +29,42 @@ def ious(site, model, dabs):
     return site.iou([model.predict(cloud) for cloud in site.clouds], dabs)
 
 
-def speed(sites):
-    """From points in memory to labels: features, one fit at 20 dabs, and one prediction."""
+def speed(sites, rivals=("forest", "cgal")):
+    """From points in memory to labels: features, one fit at 20 dabs, and one prediction.
+
+    Each of the three runs once on the first site before any is timed. They then take turns, three times on each site,
+    and the median counts.
+    """
     peers = load_shared("sites/peers.py")
-    heading("site", "points", "forest, points/s", "CGAL", "fewpoint", "times the faster rival")
+    heading("site", "points", *(f"{name}, points/s" for name in (*rivals, "fewpoint")), "times the faster rival")
 
     def report(name, points, times):
-        row(
-            name,
-            f"{points:,.0f}",
-            *(f"{round(points / t, -3):,.0f}" for t in times),
-            f"{min(times[:2]) / times[2]:.1f}",
-        )
+        rates = (f"{round(points / each, -3):,.0f}" for each in times)
+        row(name, f"{points:,.0f}", *rates, f"{min(times[:-1]) / times[-1]:.1f}")
 
-    totals = np.zeros(4)
-    for site in sites:
-        dabs, points = site.dabs(20, 0), sum(map(len, site.clouds))
+    def jobs_of(site):
+        dabs = site.dabs(20, 0)
 
-        def ours(site=site, dabs=dabs):
+        def ours():
             model = Segmenter().fit(site.clouds[: site.examples], dabs)
             return [model.predict(cloud) for cloud in site.clouds]
 
-        times = [
-            seconds(lambda peer=peer, site=site, dabs=dabs: peer(site)(dabs)) for peer in (peers.forest, peers.cgal)
-        ]
-        times.append(seconds(ours, repeats=5))
+        return [*(lambda name=name: getattr(peers, name)(site)(dabs) for name in rivals), ours]
+
+    for job in jobs_of(sites[0]):
+        job()
+    totals = np.zeros(len(rivals) + 2)
+    for site in sites:
+        jobs, points = jobs_of(site), sum(map(len, site.clouds))
+        times = np.median([[seconds(job) for job in jobs] for _ in range(3)], axis=0)
         report(site.name, points, times)
         totals += [points, *times]
     report("all", totals[0], totals[1:])
+
+
+def forest(sites):
+    """`speed` without the slower rival."""
+    speed(sites, ["forest"])
 
 
 def ablation(sites):
@@ -186,4 +194,4 @@ def refit(sites):
 if __name__ == "__main__":
     loaded = list(load_sites())
     for name in sys.argv[1:] or ["speed"]:
-        {job.__name__: job for job in (speed, ablation, suggest, trust, plenty, refit)}[name](loaded)
+        {job.__name__: job for job in (speed, forest, ablation, suggest, trust, plenty, refit)}[name](loaded)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,6 +24,7 @@ from fewpoint import Cloud, Segmenter, demo
 from fewpoint._utils import parallel
 from fewpoint.io import formats
 from fewpoint.labels.legend import Legend
+from fewpoint.methods.pyramid.features.extractor import PyramidExtractor
 from fewpoint.methods.registry import Recipe
 from fewpoint.model import storage
 from fewpoint.pipeline import groups
@@ -358,3 +360,28 @@ def test_single_picked_points_match_only_their_own_scan(shift, found, cli, stree
     result = cli.run("segment", "in", "--examples", "picks.csv", "-o", "out")
     assert ("spots alone" not in result.stderr) == found
     assert (result.returncode, [path.name for path in tmp_path.glob("out/*")]) == (1, ["good.laz"] * found)
+
+
+def test_a_scan_that_is_its_own_example_is_read_and_described_once_for_the_same_result(scan, tmp_path, monkeypatch):
+    calls = Counter()
+
+    def counted(owner, name, is_counted=lambda *arguments, **options: True):
+        original = getattr(owner, name)
+
+        def counting(*arguments, **options):
+            calls[name] += is_counted(*arguments, **options)
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, counting)
+
+    counted(PyramidExtractor, "extract_features")
+    counted(formats, "chunks", lambda path, size=formats.CHUNK_POINTS, **options: size == formats.CHUNK_POINTS)
+    fewpoint.segment(scan, tmp_path / "once.laz", examples=scan, confidence=True)
+    assert calls == {"extract_features": 1, "chunks": 1}
+
+    copy = shutil.copy(scan, tmp_path / "copy.laz")
+    fewpoint.segment(scan, tmp_path / "twice.laz", examples=copy, confidence=True)
+    assert calls == {"extract_features": 3, "chunks": 3}
+    once, twice = (fewpoint.read(tmp_path / name) for name in ("once.laz", "twice.laz"))
+    assert np.array_equal(once.labels, twice.labels)
+    np.testing.assert_allclose(once["confidence"], twice["confidence"], atol=1e-3)

@@ -8,6 +8,8 @@ from typer import Argument, Option
 from fewpoint.cli import options, tables
 from fewpoint.cli.terminal import show, show_json, show_table
 
+_UNIT_KEYS = "metres_a_unit", "units"  # of a scan, and of a model
+
 
 def score(
     result: Annotated[Path, Argument(metavar="RESULT", help="A labelled scan, or a folder of them.")],
@@ -66,6 +68,8 @@ def info(
         show_json(report)
         return
     for name, value in report.items():
+        if name in _UNIT_KEYS and value:
+            name, value = "unit", "{:.6g} m across, {:.6g} m up".format(*value)
         show(f"{name.replace('_', ' '):14} {_in_words(value)}")
 
 

@@ -60,6 +60,8 @@ def place_spots(
                 warn(f"{sheet.path}: {n_spots - n_found:,} of its {n_spots:,} spots are not in the scans")
         elif kinds[id(sheet)] == _Kind.SPOTS and not any(files.is_same_file(sheet.path, each) for each in to_label):
             cause = f"it holds labelled spots alone, and only {n_found:,} of the {n_spots:,} are in the scans"
+            if all(files.is_same_file(scan.path, sheet.path) for scan in scans):
+                cause = "it holds labelled spots alone, with no points around them to learn from"
             if 2 * n_found > n_spots:
                 lost = next(cutout for cutout in cutouts[id(sheet)] if not cutout.is_found)
                 x, y, z = lost.tree.data[~lost.found][0]

@@ -58,7 +58,7 @@ def _figures(scans: Sequence[ScanReport]) -> str:
     figures = {
         "file" if len(scans) == 1 else "files": f"{len(scans):,}",
         "points": f"{points:,}",
-        "given a class": f"{filled / points:.1%}",
+        "filled in": f"{filled / points:.1%}",
         "set aside as noise": f"{noise:,}",
         "in doubt": f"{doubtful / points:.1%}",
     }

@@ -29,6 +29,7 @@ SHARPNESS = 8.0  # from ridge scores, which lie about 1 apart, to log odds
 
 _UNLIKE_HEIGHT = 0.7  # on the logarithmic scale of the features
 _CELLS_A_JOB = 16_384
+_HEIGHT, _SEGMENT_HEIGHT = HEIGHT_COLUMNS.index("terrain"), SEGMENT_COLUMNS.index("terrain")
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
@@ -43,10 +44,9 @@ def pool_over_segments(scores: np.ndarray, batch: PyramidBatch, share: float) ->
     A cell that stands higher or lower than its segment moves less, so that a bank does not draw a shed into the ground.
     """
     table, segment = batch.segments
-    steps = batch.heights[:, HEIGHT_COLUMNS.index("terrain")] - table[:, SEGMENT_COLUMNS.index("terrain")].take(segment)
-    shares = np.float32(share) / (1 + (steps / np.float32(_UNLIKE_HEIGHT)) ** 2)
-    sums = aligned(len(table), scores.shape[1], zeros=True)
-    _pool(scores, segment, shares, sums, np.zeros(len(table), np.float32))
+    sums, sizes = aligned(len(table), scores.shape[1], zeros=True), np.zeros(len(table), np.float32)
+    _add_scores(scores, segment, sums, sizes)
+    _in_spans(_pool, slice(0, len(scores)), batch.heights, table, segment, np.float32(share), sums, sizes, scores)
 
 
 def smooth_probabilities(
@@ -73,19 +73,34 @@ def _closed_runs(squares: np.ndarray) -> list[slice]:
     return [slice(0, len(squares))] if is_uneven else runs
 
 
-def _in_spans(work: Callable[..., None], cells: slice, *arrays: np.ndarray) -> None:
+def _in_spans(work: Callable[..., None], cells: slice, *arguments: object) -> None:
     spans = parallel.spans(cells.stop - cells.start, _CELLS_A_JOB)
-    parallel.each(lambda span: work(cells.start + span.start, cells.start + span.stop, *arrays), spans)
+    parallel.each(lambda span: work(cells.start + span.start, cells.start + span.stop, *arguments), spans)
 
 
 @kernel
-def _pool(scores: np.ndarray, segment: np.ndarray, shares: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> None:
+def _add_scores(scores: np.ndarray, segment: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> None:
     for cell in range(len(scores)):
         sizes[segment[cell]] += 1
         for start in range(0, scores.shape[1], WIDTH):
             store(sums, (segment[cell], start), load(sums, (segment[cell], start)) + load(scores, (cell, start)))
-    for cell in range(len(scores)):
-        share = shares[cell]
+
+
+@kernel
+def _pool(
+    first: int,
+    last: int,
+    heights: np.ndarray,
+    segments: np.ndarray,
+    segment: np.ndarray,
+    most_share: np.float32,
+    sums: np.ndarray,
+    sizes: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    for cell in range(first, last):
+        step = (heights[cell, _HEIGHT] - segments[segment[cell], _SEGMENT_HEIGHT]) / np.float32(_UNLIKE_HEIGHT)
+        share = most_share / (np.float32(1) + step * step)
         pull = share / sizes[segment[cell]]
         for start in range(0, scores.shape[1], WIDTH):
             pooled = load(scores, (cell, start)) * (1 - share) + load(sums, (segment[cell], start)) * pull

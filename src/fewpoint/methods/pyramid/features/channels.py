@@ -20,7 +20,8 @@ def measure_range(samples: Sequence[np.ndarray]) -> np.ndarray:
     values = values[np.isfinite(values)]
     if not len(values):
         return np.array([0.0, 1.0])
-    low, lower, middle, upper, high = np.percentile(values, [10, 25, 50, 75, 90])
+    values.sort()  # which is vectorised, and makes the search for the percentiles quick
+    low, lower, middle, upper, high = np.percentile(values, [10, 25, 50, 75, 90], overwrite_input=True)
     spread, quartile_range = (high - low) / 2, upper - lower
     if 0 < _MOST_QUARTILE_RANGES * quartile_range < spread:
         spread = quartile_range

@@ -56,10 +56,9 @@ def surroundings(sums: Sums, rows: np.ndarray, squares: np.ndarray, near: np.nda
     """Cells x SURROUNDING_COLUMNS, for the cells of some whole squares. `near` numbers them from 0."""
     out = aligned(len(rows), WIDTH)
     _pool_neighbours(sums.values, squares, near, out)
-    width = 2**level
-    x, y, storey = (rows[:, :3] // width).astype(np.int64).T
-    side = SQUARE // width
-    column = (squares.astype(np.int64) * side + x % side) * side + y % side
+    x, y, storey = (np.floor(rows[:, axis]).astype(np.int64) >> level for axis in range(3))
+    side = SQUARE >> level
+    column = (squares.astype(np.int64) * side + (x & side - 1)) * side + (y & side - 1)
     storey -= storey.min()
     order = np.argsort(column * (storey.max() + 1) + storey, kind="stable")
     _describe_columns(order, column, storey, *sums, aligned(WIDTH), out)
