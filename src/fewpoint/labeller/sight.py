@@ -95,7 +95,7 @@ def _are_uncut(xyz: np.ndarray, offset: np.ndarray, cuts: np.ndarray) -> np.ndar
     return uncut
 
 
-@kernel
+@allocating_kernel
 def _project(
     xyz: np.ndarray,
     offset: np.ndarray,
