@@ -46,12 +46,18 @@ for _command in (
     app.command(cls=SectionedCommand)(_command)
 
 
+def _skip_last_collection() -> None:
+    """Searching for garbage as the process ends only takes time. But Triton, under PyTorch, would report leaks."""
+    if "torch" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     # As an exception, a request to stop lets half-written files be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     # Importing Numba makes a great many objects and no garbage. Searching them often slows a short run.
     gc.set_threshold(500_000)
-    atexit.register(gc.freeze)  # and so does the last search, as the process ends
+    atexit.register(_skip_last_collection)
     try:
         with terminal.reporting():
             app(prog_name="fewpoint")
