@@ -64,7 +64,7 @@ def label_tile(job: Job, tile_job: TileJob) -> None:
     if path.exists():
         return
     model = job.model
-    main_part = max(parts, key=lambda part: part.runs[core.holds(part.runs), store.COUNT].sum())
+    main_part = max(store.in_core(parts, core), key=lambda part: store.count_points([part]))
     with parallel.threads():
         thinned = ThinnedTile(parts, core, model.lattice)
         excerpt = thinned.excerpt(conditions.white)

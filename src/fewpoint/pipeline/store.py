@@ -134,16 +134,16 @@ def squares_of(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def gather(parts: Sequence[Part], core: Box, white: int) -> Excerpt:
     """A tile from some runs of each scan, in their order. Fields are corrected, and colour runs to `white`."""
     runs = np.concatenate([part.runs for part in parts])
-    cloud = Cloud(np.empty((runs[:, COUNT].sum(), 3)))
+    cloud = Cloud(np.empty((count_points(parts), 3)))
     for name in fields_of(*parts[0].scan.conditions.attributes):
         cloud.fields[name] = np.empty(len(cloud), np.float32 if name in _SINGLE_PRECISION else np.float64)
     columns = {XYZ: cloud.xyz, **cloud.fields}
     if labelled := any(part.scan.has_labels for part in parts):
         columns[LABEL] = np.full(len(cloud), UNLABELLED, np.int64)
     read_into(columns, parts, white)
-    in_core = np.repeat(core.holds(runs), runs[:, COUNT])
+    is_in_core = np.repeat(core.holds(runs), runs[:, COUNT])
     votes = Votes.of(columns[LABEL]) if labelled else None
-    return Excerpt(cloud, core, in_core, votes and votes.select(in_core[votes.points]))
+    return Excerpt(cloud, core, is_in_core, votes and votes.select(is_in_core[votes.points]))
 
 
 def in_core(parts: Sequence[Part], core: Box) -> list[Part]:
